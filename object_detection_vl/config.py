@@ -103,6 +103,8 @@ class SourceConfig(FacadeConfig):
     source_format: str | None = Field(None, description=f"Datasets: the format, if ambiguous: {', '.join(FORMATS)}.")
     box_format: str | None = None
     """Datasets: the coordinates, if ambiguous: xywh, xyxy or cxcywh, plus _normalized, _percent or _1000."""
+    columns: dict[str, str] | None = None
+    """Tables whose layout is not recognized: for each of our columns, such as bbox, its name in the table."""
     label_orientation: LabelOrientation | None = None
     """Datasets: upright if the labeling tool applied EXIF rotation, or stored if not. Only needed if ambiguous."""
     image_root: str | None = None

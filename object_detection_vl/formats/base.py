@@ -1,6 +1,6 @@
 """The `DatasetFormat` protocol, and what every reader returns: annotations in the units of their files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -144,6 +144,7 @@ class ReadOptions:
 
     box_format: str | None = None
     subset: str | None = None
+    columns: Mapping[str, str] | None = None
 
 
 class DatasetFormat(Protocol):

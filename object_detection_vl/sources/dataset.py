@@ -55,6 +55,7 @@ class Dataset:
         max_categories: int = DEFAULT_MAX_CATEGORIES,
         source_format: str | None = None,
         box_format: str | None = None,
+        columns: Mapping[str, str] | None = None,
         label_orientation: LabelOrientation | None = None,
         image_root: str | Path | None = None,
         subset: str | None = None,
@@ -67,7 +68,7 @@ class Dataset:
         self.max_categories = max_categories
         self.label_orientation = label_orientation
         self.image_size = image_size
-        self.index = _read_index(name, source_format, image_root, ReadOptions(box_format, subset))
+        self.index = _read_index(name, source_format, image_root, ReadOptions(box_format, subset, columns))
         self._strict = strict
         errors = [issue for issue in self.index.issues if issue.is_error]
         if errors and strict:
