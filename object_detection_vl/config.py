@@ -18,6 +18,7 @@ DEFAULT_REWARD = "smooth"
 DEFAULT_FORMAT_WEIGHT = 0.2
 DEFAULT_GEOMETRY_WEIGHT = 0.8
 DEFAULT_IMAGE_SIZE = 640
+DEFAULT_MAX_CATEGORIES = 40
 MIN_IMAGE_SIZE = 32
 MAX_IMAGE_SIZE = 8192
 PROMPT_PLACEHOLDERS = ("categories", "descriptions", "query", "answer_format", "width", "height")
@@ -99,7 +100,7 @@ class SourceConfig(FacadeConfig):
     rename: dict[str, str] | None = None
     """Datasets: a new name for each label that needs one. Labels with the same new name are merged."""
     max_categories: int | None = None
-    """Datasets: the maximum number of categories in one prompt (40 by default), those in the image first."""
+    """Datasets: the maximum number of categories in one prompt. By default 40, or all that the image has."""
     source_format: str | None = Field(None, description=f"Datasets: the format, if ambiguous: {', '.join(FORMATS)}.")
     box_format: str | None = None
     """Datasets: the coordinates, if ambiguous: xywh, xyxy or cxcywh, plus _normalized, _percent or _1000."""

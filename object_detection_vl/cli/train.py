@@ -27,6 +27,7 @@ def run_training_command(config_class: "type[TrainConfig]", arguments: Sequence[
     from object_detection_vl.models.availability import check_train_extra
 
     config = cli(config_class, args=list(arguments), prog=program_name, description=train_model.__doc__)
+    config.check_stage_settings(argument[2:] for argument in arguments if argument.startswith("--"))
     check_train_extra(program_name)
     from object_detection_vl.finetuning.runner import train
 

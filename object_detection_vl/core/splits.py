@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from posixpath import basename, splitext
 from typing import Literal
@@ -110,16 +111,17 @@ def format_file_stem(sample_id: str) -> str:
 
 
 def select_holdout(group_keys: Sequence[str]) -> list[bool]:
-    """Return whether each sample is held out. None is if all samples share one group.
+    """Return whether each sample is held out. None is if all share one group, nor is a group of most samples.
 
     The choice depends on a hash of the key alone, so adding or reordering samples moves no other sample.
     """
-    ranks = {key: int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:4]) for key in group_keys}
-    held_out = {key for key, rank in ranks.items() if rank < 2**32 / HOLDOUT_INTERVAL}
+    sizes = Counter(group_keys)
+    ranks = {key: int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:4]) for key in sizes}
+    held_out = {key for key in sizes if ranks[key] < 2**32 / HOLDOUT_INTERVAL and 2 * sizes[key] <= len(group_keys)}
     if len(ranks) < 2:
         held_out = set()
     elif len(held_out) in (0, len(ranks)):
-        held_out = {min(ranks, key=ranks.__getitem__)}
+        held_out = {min(ranks, key=lambda key: (2 * sizes[key] > len(group_keys), ranks[key]))}
     return [key in held_out for key in group_keys]
 
 

@@ -13,7 +13,7 @@ from object_detection_vl.environment.task import REWARD_CODE_KEY, DetectionTaskC
 from object_detection_vl.errors import InputError
 from object_detection_vl.evaluation.records import TRACES_FILE
 from object_detection_vl.utils.files import open_atomic
-from object_detection_vl.utils.manifest import list_differing_settings
+from object_detection_vl.utils.identity import list_differing_settings
 
 SET_ASIDE_FILE = "traces.set-aside.jsonl"
 
@@ -40,6 +40,7 @@ def check_same_evaluation(run_directory: Path, config: dict[str, Any]) -> None:
 def keep_matching_episodes(
     run_directory: Path,
     remaining: Counter[TaskIdentity],
+    image_digests: dict[TaskIdentity, str | None],
     reward_code_digest: str,
     on_kept: Callable[[dict[str, Any]], None],
 ) -> int:
@@ -59,7 +60,9 @@ def keep_matching_episodes(
                 episode = msgspec.json.decode(line)
                 identity = episode["task"]["data"]["id"], episode["task"]["data"]["digest"]
                 code_digests = {trace["info"].get(REWARD_CODE_KEY, "") for trace in episode["traces"]}
-                is_kept = episode["ok"] and remaining[identity] > 0 and code_digests == {reward_code_digest}
+                is_same_image = episode["task"]["data"].get("image_digest") in (None, image_digests.get(identity))
+                is_current = is_same_image and code_digests == {reward_code_digest}
+                is_kept = episode["ok"] and remaining[identity] > 0 and is_current
             except (msgspec.DecodeError, KeyError, TypeError):
                 is_kept = False
             if is_kept:

@@ -41,8 +41,10 @@ def run_evaluation(config: EvalConfig) -> RunSummary:
     if not taskset.bounded:
         raise InputError("The train split of this source is infinite. Set the number of tasks with -n.")
     remaining: Counter[TaskIdentity] = Counter()
+    image_digests = {}
     for task in taskset:
         remaining[task.data.id, task.data.digest] += config.num_rollouts
+        image_digests[task.data.id, task.data.digest] = task.data.image_digest
     episode_count = remaining.total()
     dialect, reason = resolve_dialect(config.model, taskset.config.dialect)
     summary = RunSummary(warnings=list(taskset.source.warnings))
@@ -59,7 +61,8 @@ def run_evaluation(config: EvalConfig) -> RunSummary:
                 write_config(config, directory)
             return summary
         code_digest = taskset.config.task.compute_code_digest()
-        if set_aside_count := keep_matching_episodes(directory, remaining, code_digest, summary.add_episode):
+        set_aside_count = keep_matching_episodes(directory, remaining, image_digests, code_digest, summary.add_episode)
+        if set_aside_count:
             summary.warnings.append(
                 f"{set_aside_count} failed or outdated rows were moved to {directory / SET_ASIDE_FILE}."
             )

@@ -26,7 +26,9 @@ class DetectionData(vf.TaskData):
     position: int
     """The index of the sample in its source."""
     digest: str
-    """Changes whenever the sample does, so that `--resume` reruns exactly those."""
+    """Changes with the sample's labels, request and image, and pairs it between runs."""
+    image_digest: str | None = None
+    """Covers every byte of the image, so that `--resume` reruns an edited one. Format version 2 has none."""
     source_spec: str | None = None
     """The source and prompt settings as JSON. Traces of version 0.1.0 have none."""
     answer_key: dict[str, Any] | None = None

@@ -93,7 +93,10 @@ class DetectionTaskset(vf.Taskset[DetectionTask, DetectionConfig]):
         for index in self.source.iterate_evaluation_order():
             with _exit_on_input_error():
                 sample_id, digest = get_task_reference(self.source, index, self.config.image_size)
-            data = DetectionData(id=sample_id, position=index, digest=digest, source_spec=self.source_spec)
+                image_digest = self.source.get_image_digest(index)
+            data = DetectionData(
+                id=sample_id, position=index, digest=digest, image_digest=image_digest, source_spec=self.source_spec
+            )
             yield task_class(data, self.config.task)  # type: ignore[misc]
 
     @override

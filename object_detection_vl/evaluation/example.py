@@ -6,6 +6,7 @@ from typing import Any
 from object_detection_vl.config import PromptConfig
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.dialects.prompt import Prompt, build_prompt, check_descriptions
+from object_detection_vl.errors import InputError
 from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.sources import Source, open_source
 from object_detection_vl.sources.base import SampleFingerprint
@@ -30,6 +31,8 @@ def build_example(sample: Sample, config: PromptConfig) -> Example:
 def open_model_source(name: Any, split: str | None, config: PromptConfig, options: dict[str, Any]) -> Source:
     """Open a source for a model: at its image size, with `tile_size="auto"` unless `options` sets it."""
     source = open_source(name, split, **{"image_size": config.image_size, "tile_size": "auto", **options})
+    if not source:
+        raise InputError(f"{name} has no samples in the split {split!r}. {' '.join(source.warnings[-1:])}")
     check_descriptions(config, source.categories)
     return source
 

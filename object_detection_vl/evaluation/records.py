@@ -16,6 +16,7 @@ from object_detection_vl.scoring import AnswerKey, Score
 TRACES_FILE = "traces.jsonl"
 ROLLOUTS_SUFFIX = ".rollouts.jsonl"
 CURVES_FILE = "curves.jsonl"
+VALIDATION_FILE = "validation.jsonl"
 SFT_DIRECTORY = "sft"
 STAGE_PREFIXES = ("before", "sft", "after")
 """The evaluations of a training run: the base model, the supervised stage if GRPO follows it, and the result."""
@@ -98,13 +99,28 @@ def read_runs(path: Path) -> tuple[list[Run], dict[str, CurveRows]]:
     if trace_files:
         return [_read_run(name, trace_files)], {}
     stage_files = sorted(path.glob(f"*{ROLLOUTS_SUFFIX}"), key=_get_stage_order)
-    curve_files = {"supervised": path / SFT_DIRECTORY / CURVES_FILE, "GRPO": path / CURVES_FILE}
-    curves = {stage: read_curves(file) for stage, file in curve_files.items() if file.is_file()}
+    curves = read_stage_curves(path, CURVES_FILE)
     if not stage_files and not curves:
         nested_file = next(path.glob(f"*/{TRACES_FILE}"), None)
         hint = f" Did you mean {nested_file.parent}?" if nested_file else ""
         raise InputError(f"{path} is not a run: it has no {TRACES_FILE} and no training results.{hint}")
     return [_read_run(f"{name}: {file.name.removesuffix(ROLLOUTS_SUFFIX)}", [file]) for file in stage_files], curves
+
+
+def read_stage_curves(run_directory: Path, file_name: str) -> dict[str, CurveRows]:
+    """Return the rows of `CURVES_FILE` or `VALIDATION_FILE` for each stage of a training run that has the file."""
+    files = {"supervised": run_directory / SFT_DIRECTORY / file_name, "GRPO": run_directory / file_name}
+    return {stage: read_curves(file) for stage, file in files.items() if file.is_file()}
+
+
+def describe_validation(stage: str, rows: CurveRows) -> str:
+    """Return sentences with the score at each validated step of `stage`, and the step whose weights were kept."""
+    scores = ", ".join(f"{row['score']:.3f} at step {row['step']}" for row in rows)
+    text = f"The {stage} stage's {rows[-1]['metric']}: {scores}."
+    kept_step = next((row["step"] for row in rows if row.get("is_kept")), None)
+    if kept_step == 0:
+        return f"{text} No step was better than the start, so step 0 was kept: this stage's training was discarded."
+    return text if kept_step is None else f"{text} The weights of step {kept_step} were kept."
 
 
 def read_curves(file: Path) -> CurveRows:

@@ -15,6 +15,7 @@ from object_detection_vl.export.migration import is_finished_v1_export, migrate_
 from object_detection_vl.export.plan import SFT_FORMAT, Position, load_plan
 from object_detection_vl.export.staging import EncodedRecord, check_query_support, get_writable_format, stage_and_write
 from object_detection_vl.formats.base import WritableFormat
+from object_detection_vl.utils.identity import RunIdentity
 from object_detection_vl.utils.parallel import get_cpu_count, map_parallel
 
 _CHUNK_SIZE = 8
@@ -86,8 +87,9 @@ def export_source(
 
     if is_finished_v1_export(directory, manifest, options):
         return ExportResult(is_new=False, warnings=[])
-    migrate_unfinished_export(directory, manifest, plan)
-    writer = stage_and_write(directory, dataset_format, manifest, plan.list_categories(), iterate_from)
+    identity = RunIdentity("export", manifest | plan.describe_inputs(), manifest)
+    migrate_unfinished_export(directory, identity, plan)
+    writer = stage_and_write(directory, dataset_format, identity, plan.list_categories(), iterate_from)
     warnings = list(dict.fromkeys(warning for opened in plan.sources.values() for warning in opened.warnings))
     if writer and writer.has_ignore_regions and not dataset_format.SUPPORTS_IGNORE_REGIONS:
         warnings.append(f"The format {format} cannot store crowd or ignore regions, so they are omitted.")

@@ -11,7 +11,13 @@ from object_detection_vl.formats.writer import ExportRecord, get_staged_path
 from object_detection_vl.sources import open_source
 from object_detection_vl.utils.files import lock_directory
 from object_detection_vl.utils.hashing import compute_digest
-from object_detection_vl.utils.manifest import check_same_settings, read_manifest, write_manifest
+from object_detection_vl.utils.identity import (
+    RunIdentity,
+    check_no_differences,
+    get_identifying_settings,
+    list_differing_settings,
+)
+from object_detection_vl.utils.manifest import read_manifest
 
 _V1_MAX_CATEGORIES = 10**9
 _CONTENT_KEYS = ("contents", "generator_version", "automatic_holdout", "max_categories")
@@ -22,13 +28,13 @@ def is_finished_v1_export(directory: Path, manifest: dict[str, Any], options: di
     stored = read_manifest(directory) or {}
     if stored.get("max_categories") != _V1_MAX_CATEGORIES or (directory / STAGING_DIRECTORY).exists():
         return False
-    check_same_settings(directory, _get_user_settings(stored), _get_user_settings(manifest))
+    _check_user_settings(directory, stored, manifest)
     source = open_source(manifest["source"], stored["split"], **options | {"max_categories": _V1_MAX_CATEGORIES})
     return stored["contents"] == compute_digest(list(map(source.get_fingerprint, range(manifest["images"]))))
 
 
-def migrate_unfinished_export(directory: Path, manifest: dict[str, Any], plan: ExportPlan) -> None:
-    """Replace a version 0.1.0 manifest with `manifest`, if the export is unfinished and its samples are unchanged.
+def migrate_unfinished_export(directory: Path, identity: RunIdentity, plan: ExportPlan) -> None:
+    """Replace a version 0.1.0 manifest, if the export is unfinished and its samples are unchanged.
 
     Raises:
         InputError: The settings differ, or a staged sample does.
@@ -39,7 +45,7 @@ def migrate_unfinished_export(directory: Path, manifest: dict[str, Any], plan: E
         return
     if "contents" in stored and stored.get("max_categories") != _V1_MAX_CATEGORIES:
         return
-    check_same_settings(directory, _get_user_settings(stored), _get_user_settings(manifest))
+    _check_user_settings(directory, stored, identity.version_2_settings)
     with lock_directory(staging_directory):
         records = list(recover_records(directory))
         # That version ordered the samples of a dataset differently, and wrote no hold-out.
@@ -60,11 +66,15 @@ def migrate_unfinished_export(directory: Path, manifest: dict[str, Any], plan: E
         if not is_prefix and len(records) < plan.image_count:
             # Nothing has been laid out yet, so the samples are staged again in the current order.
             get_journal_path(directory).unlink()
-        write_manifest(directory, manifest)
+        identity.write_manifest(directory)
+
+
+def _check_user_settings(directory: Path, stored: dict[str, Any], requested: dict[str, Any]) -> None:
+    check_no_differences(directory, list_differing_settings(_get_user_settings(stored), _get_user_settings(requested)))
 
 
 def _get_user_settings(manifest: dict[str, Any]) -> dict[str, Any]:
-    settings = {key: value for key, value in manifest.items() if key not in _CONTENT_KEYS}
+    settings = {key: value for key, value in get_identifying_settings(manifest).items() if key not in _CONTENT_KEYS}
     return settings | {"split": settings.get("split") or "all"}
 
 

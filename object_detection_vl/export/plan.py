@@ -12,6 +12,7 @@ from object_detection_vl.dialects.prompt import check_descriptions
 from object_detection_vl.errors import InputError
 from object_detection_vl.export import sft
 from object_detection_vl.export.staging import EncodedRecord
+from object_detection_vl.formats.own_outputs import MODEL_LABELS_KEY
 from object_detection_vl.formats.writer import ExportRecord
 from object_detection_vl.sources.factory import open_export_splits
 from object_detection_vl.utils.hashing import compute_digest
@@ -66,6 +67,12 @@ class ExportPlan:
             "automatic_holdout": len(sources) > 1 and all(source.has_automatic_holdout for source in sources),
         }
         return {key: value for key, value in entries.items() if value}
+
+    def describe_inputs(self) -> dict[str, Any]:
+        """Return the manifest entries for the full content of the images, and for who labelled them."""
+        digest = compute_digest([source.compute_input_digest() for source in self.sources.values()])
+        model_labelled_splits = [split for split, source in self.sources.items() if source.has_model_labels]
+        return {"inputs": digest} | ({MODEL_LABELS_KEY: model_labelled_splits} if model_labelled_splits else {})
 
     def encode_record(self, position: Position) -> EncodedRecord:
         """Load and encode the sample at `position`."""

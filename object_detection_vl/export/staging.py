@@ -24,7 +24,7 @@ from object_detection_vl.formats.own_outputs import CONTACT_SHEET_FILE, STAGING_
 from object_detection_vl.formats.writer import DatasetWriter, ExportRecord, get_staged_path
 from object_detection_vl.registries import FORMATS
 from object_detection_vl.utils.files import lock_directory, write_atomic
-from object_detection_vl.utils.manifest import check_output_directory, write_manifest
+from object_detection_vl.utils.identity import RunIdentity
 
 EncodedRecord = tuple[ExportRecord, bytes]
 """A record and the bytes of its image file."""
@@ -65,23 +65,24 @@ def write_resumable_dataset(
     """
     dataset_format = get_writable_format(format)
     manifest = {"format": format, "images": image_count, **settings}
-    stage_and_write(directory, dataset_format, manifest, categories, iterate_from)
+    stage_and_write(directory, dataset_format, RunIdentity("export", manifest, manifest), categories, iterate_from)
 
 
 def stage_and_write(
     directory: Path,
     dataset_format: WritableFormat,
-    manifest: dict[str, Any],
+    identity: RunIdentity,
     categories: Sequence[str],
     iterate_from: Callable[[int], Iterable[EncodedRecord]],
 ) -> DatasetWriter | None:
     """Implement `write_resumable_dataset`. Return the writer, or `None` if the dataset was already complete."""
     staging_directory = directory / STAGING_DIRECTORY
-    if not check_output_directory(directory, manifest) and not staging_directory.exists():
+    manifest = identity.settings
+    if not identity.check_directory(directory) and not staging_directory.exists():
         return None
     try:
         with lock_directory(staging_directory):
-            write_manifest(directory, manifest)
+            identity.write_manifest(directory)
             journal = Journal(directory, categories)
             with journal.path.open("ab") as stream:
                 records = iterate_from(journal.record_count)

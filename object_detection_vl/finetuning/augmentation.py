@@ -1,6 +1,5 @@
 """Flips, crops and color changes of training samples, with torchvision."""
 
-import re
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,26 +14,25 @@ from object_detection_vl.core.tiling import crop_boxes
 from object_detection_vl.finetuning.config import AugmentationOptions
 from object_detection_vl.utils.hashing import compute_digest
 
-_SIDE_PATTERN = re.compile(r"left|right", re.IGNORECASE)
 _MAX_ASPECT_CHANGE = 1.15
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """A `SampleTransform` whose result is a function of `seed`, the sample's ID and the epoch."""
+    """A `SampleTransform` whose result is a function of `seed`, the sample's ID and its index in the stream."""
 
     options: AugmentationOptions
     seed: int
 
-    def __call__(self, sample: Sample, epoch: int) -> Sample:
+    def __call__(self, sample: Sample, stream_index: int) -> Sample:
         """Return the augmented sample. A query or a caption may mention position or color, so it prevents changes."""
         if sample.query or sample.has_captions:
             return sample
-        variant = epoch % self.options.variants if self.options.variants else epoch
+        variant = stream_index % self.options.variants if self.options.variants else stream_index
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(compute_digest(self.seed, sample.id, variant)[:15], 16))
             sample = self._crop(sample)
-            if self.options.flip and torch.rand(()) < 0.5 and not any(map(_SIDE_PATTERN.search, sample.categories)):
+            if self.options.flip and torch.rand(()) < 0.5:
                 sample = _flip_sample(sample, v2.RandomHorizontalFlip(p=1))
             if self.options.vertical_flip and torch.rand(()) < 0.5:
                 sample = _flip_sample(sample, v2.RandomVerticalFlip(p=1))

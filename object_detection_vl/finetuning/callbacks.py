@@ -1,4 +1,4 @@
-"""Trainer callbacks: store the curves, keep the best weights, and stop a run that cannot learn."""
+"""Trainer callbacks: store the curves, annotate checkpoints, and stop a run that cannot learn."""
 
 import logging
 from collections.abc import Callable
@@ -6,19 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import torch
 from accelerate import PartialState
-from safetensors import safe_open
-from safetensors.torch import load_file, save
 from transformers import TrainerCallback
 
 from object_detection_vl.errors import InputError
-from object_detection_vl.utils.files import recover_journal, write_atomic
+from object_detection_vl.utils.files import recover_journal
 
 logger = logging.getLogger(__name__)
 
 MAX_TIED_STEPS = 20
-BEST_WEIGHTS_FILE = "best.safetensors"
 _SOLVED_F1 = 0.9
 
 
@@ -38,52 +34,16 @@ class CurveWriter(TrainerCallback):
                 file.write(msgspec.json.encode(row) + b"\n")
 
 
-class BestWeightsKeeper(TrainerCallback):
-    """Validates every `interval` steps and at the end, and restores the best trained weights when training ends.
+class CheckpointAnnotator(TrainerCallback):
+    """Calls `write_settings` with each new checkpoint's directory, so that it can be used like a finished model."""
 
-    The weights are stored in `directory` with their score, so the selection survives a restart. A tie selects the
-    later step. With `includes_start`, the initial weights compete too, so that the stage cannot lower the score.
-    """
+    def __init__(self, write_settings: Callable[[Path], None]) -> None:
+        self._write_settings = write_settings
 
-    def __init__(
-        self, directory: Path, interval: int, compute_score: Callable[[], float], *, includes_start: bool
-    ) -> None:
-        self._file = directory / BEST_WEIGHTS_FILE
-        self._interval = interval
-        self._compute_score = compute_score
-        self._includes_start = includes_start
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        """Validate the initial weights."""
-        if self._includes_start and state.global_step == 0:
-            self._validate(model, 0)
-
-    def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        """Validate at each interval and at the last step."""
-        if state.global_step % self._interval == 0 or control.should_training_stop:
-            self._validate(model, state.global_step)
-
-    def on_train_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
-        """Restore the best weights."""
-        if best := self._read_best():
-            model.load_state_dict(load_file(self._file), strict=False)
-            logger.info(f"Keeping the weights of step {best['step']}, with validation F1 {float(best['score']):.3f}.")
-
-    def _read_best(self) -> dict[str, str] | None:
-        if not self._file.exists():
-            return None
-        with safe_open(self._file, "pt") as weights:
-            return weights.metadata()
-
-    def _validate(self, model: Any, step: int) -> None:
-        with torch.random.fork_rng(devices=[]):
-            score = self._compute_score()
-        logger.info(f"Step {step}: validation F1 {score:.3f}")
-        best = self._read_best()
-        if PartialState().is_main_process and (best is None or score >= float(best["score"])):
-            weights = {name: value.detach().cpu() for name, value in model.named_parameters() if value.requires_grad}
-            write_atomic(self._file, save(weights, {"score": repr(score), "step": str(step)}))
-        PartialState().wait_for_everyone()
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Annotate the checkpoint that was just saved."""
+        if state.is_world_process_zero:
+            self._write_settings(Path(args.output_dir, f"checkpoint-{state.global_step}"))
 
 
 class TiedGroupsGuard(TrainerCallback):
@@ -106,7 +66,7 @@ class TiedGroupsGuard(TrainerCallback):
             control.should_training_stop = True
             return
         if row["completions/clipped_ratio"] == 1:
-            cause = "Every reply is truncated. Train with --method sft+grpo, or raise --grpo.max-completion-length."
+            cause = "Every reply is truncated. Train with --method sft+grpo, or raise --max-tokens."
         elif row.get("rewards/format/mean") == 0:
             cause = "The model writes no boxes in this dialect. Train with --method sft+grpo, or set --dialect."
         else:

@@ -1,17 +1,21 @@
 """Every setting of a training run."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self, override
+from typing import Any, Literal, Self, get_args, override
 
 from pydantic import ConfigDict, Field, model_validator
 from pydantic_config import BaseConfig
 
 from object_detection_vl.config import DEFAULT_SOURCE, ImportPath, PromptConfig, RewardConfig, SourceConfig
+from object_detection_vl.errors import InputError
 
 Stage = Literal["sft", "grpo"]
 Generation = Literal["colocate", "server", "transformers"]
 
+DEFAULT_TRAINING_REWARD = "soft_f1"
 RESUME_MUTABLE_FIELDS = {"output", "server_url", "generation", "eval_batch_size", "device", "token_budget"}
+"""With the prefixes below, the settings that are declared harmless. Every other one identifies a run."""
 RESUME_MUTABLE_STAGE_PREFIXES = (
     "save_",
     "logging_",
@@ -24,6 +28,8 @@ RESUME_MUTABLE_STAGE_PREFIXES = (
     "gradient_checkpointing",
     "activation_checkpointing",
     "torch_empty_cache",
+    "push_to_hub",
+    "hub_",
     "share_prompts",
     "max_logprob_difference",
     "vllm_gpu_",
@@ -53,9 +59,9 @@ class AugmentationOptions(BaseConfig):
     """Random changes to the training images. Samples with a query or captions are never changed."""
 
     enabled: bool | None = None
-    """By default, finite datasets are augmented."""
-    flip: bool = True
-    """Mirror half of the images, unless a category's name contains "left" or "right"."""
+    """By default, finite data is augmented, also in a mix. An infinite source is if a setting below is given."""
+    flip: bool = False
+    """Mirror half of the images. Leave it off if a class depends on its side, as letters, hands and arrows do."""
     vertical_flip: bool = False
     """Also flip half of the images upside down, as suits microscope and aerial images."""
     min_crop_area: float = Field(0.6, gt=0, le=1)
@@ -63,7 +69,7 @@ class AugmentationOptions(BaseConfig):
     color: float = Field(0.2, ge=0, lt=1)
     """The largest relative change of brightness, contrast and saturation."""
     variants: int | None = Field(None, ge=1)
-    """Cycle through this many versions of each image, so that a frozen vision tower's cached features are reused."""
+    """Draw from this many versions of each image, so that a frozen vision tower's cached features are reused."""
 
 
 class StageOptions(BaseConfig):
@@ -106,7 +112,7 @@ class GrpoOptions(StageOptions):
     num_generations: int = 15
     """The rollouts of each image."""
     max_completion_length: int | None = None
-    """The token limit of a reply in both stages. By default, it covers 98% of the ground-truth answers."""
+    """The token limit of a rollout. By default, --max-tokens."""
     vllm_importance_sampling_mode: str = "token_truncate"
     """TRL's default multiplies over the whole reply, which masks the replies to images with many objects."""
     box_advantages: bool = True
@@ -127,19 +133,25 @@ class TrainConfig(SourceConfig, PromptConfig, RewardConfig, BaseConfig):
     """The settings of `odvl train`."""
 
     model: str = "Qwen/Qwen3-VL-2B-Instruct"
-    """A Hugging Face id, a model directory, or an earlier run, whose prompt settings become the defaults."""
+    """A Hugging Face id, a model directory, or an earlier run, whose settings become the defaults."""
     source: str = DEFAULT_SOURCE
     """`facades` (here in all styles by default), a dataset, a mix's TOML file, or `module:factory`."""
     split: str = "train"
     method: Literal["sft+grpo", "sft", "grpo"] = "sft"
     """Supervised fine-tuning, GRPO, or one after the other. Setting the reward or GRPO makes sft+grpo the default."""
-    reward: ImportPath = Field("soft_f1", description=RewardConfig.model_fields["reward"].description)
+    reward: ImportPath = Field(DEFAULT_TRAINING_REWARD, description=RewardConfig.model_fields["reward"].description)
+    epochs: float | None = Field(None, gt=0)
+    """Passes over a finite training split in each stage, in place of the stage's max_steps."""
+    seed: int | None = Field(None, ge=0)
+    """The seed of the adapter, of the order and augmentation of samples, of rollouts, and of a generated source."""
+    max_tokens: int | None = Field(None, ge=1)
+    """The token limit of a reply. By default it fits the longest answer; training skips answers over a lower one."""
     output: Path | None = None
     """By default, a directory in outputs/ that is named after the settings and the data."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
     """auto uses the CPU only if there is no GPU and the model has under a billion parameters."""
     generation: Literal["auto", "colocate", "server", "transformers"] = "auto"
-    """vLLM in this process, a vLLM server, or no vLLM. auto is colocate on a GPU with vLLM installed."""
+    """For GRPO: vLLM in this process, a vLLM server, or no vLLM. auto is colocate on a GPU with vLLM installed."""
     server_url: str = "http://127.0.0.1:8000"
     load_in_4bit: bool = False
     """Hold the frozen weights in 4 bits."""
@@ -152,9 +164,9 @@ class TrainConfig(SourceConfig, PromptConfig, RewardConfig, BaseConfig):
     eval_sources: list[str] = Field(default_factory=list)
     """Additional sources whose evaluation splits are scored before and after each stage."""
     eval_samples: int = Field(64, ge=0)
-    """The maximum number of samples of each evaluation. 0 also turns validation off."""
+    """The samples of each evaluation; more if few have objects. 0 also turns validation off."""
     validation_samples: int = Field(32, ge=0)
-    """The maximum number of samples, set aside from the training split, that select the best checkpoint."""
+    """The number of samples, set aside from the training split, that select the best checkpoint."""
     eval_batch_size: int | None = Field(None, ge=1)
     """By default, it follows the free memory."""
     lora: LoraOptions = LoraOptions()
@@ -165,11 +177,29 @@ class TrainConfig(SourceConfig, PromptConfig, RewardConfig, BaseConfig):
     @model_validator(mode="after")
     def _add_requested_grpo_stage(self) -> Self:
         """Run GRPO if `method` is unset and a setting would otherwise have no effect on the weights."""
-        grpo_fields = self.grpo.model_fields_set - {"max_completion_length"}
-        other_fields = self.model_fields_set & {*RewardConfig.model_fields, "generation", "server_url"}
-        if self.method == "sft" and "method" not in self.model_fields_set and (grpo_fields or other_fields):
+        is_requested = self.grpo.model_fields_set or self.model_fields_set & RewardConfig.model_fields.keys()
+        if self.method == "sft" and "method" not in self.model_fields_set and is_requested:
+            if is_requested == {"max_completion_length"}:
+                raise InputError(
+                    "Supervised training takes its reply limit from --max-tokens. Use it, or set --method."
+                )
             self.method = "sft+grpo"
         return self
+
+    @property
+    def selects_by_reward(self) -> bool:
+        """Whether the user has defined what a good reply is, so that the reward selects checkpoints in place of F1."""
+        return self.get_reward_options() != RewardConfig(reward=DEFAULT_TRAINING_REWARD).get_reward_options()
+
+    def check_stage_settings(self, names: Iterable[str]) -> None:
+        """Raise `InputError` if one of the typed settings `names`, such as `grpo.beta`, is for a stage that is not run.
+
+        A TOML file may hold the tables of both stages.
+        """
+        for name in names:
+            stage = name.partition(".")[0]
+            if stage in get_args(Stage) and stage not in self.stages:
+                raise InputError(f"--{name} has no effect with --method {self.method}. Remove one of them.")
 
     @property
     def stages(self) -> list[Stage]:
@@ -180,7 +210,10 @@ class TrainConfig(SourceConfig, PromptConfig, RewardConfig, BaseConfig):
     @override
     def get_source_options(self) -> dict[str, Any]:
         defaults = {"style": "all"} if self.source == DEFAULT_SOURCE and not self.elevations_per_sheet else {}
-        return defaults | super().get_source_options()
+        options = defaults | super().get_source_options()
+        if "seed" not in self.options:
+            options.pop("seed", None)  # Only some sources take it.
+        return options
 
     def get_resume_settings(self) -> dict[str, Any]:
         """Return the settings that identify a run. Logging and memory settings may change when it resumes."""

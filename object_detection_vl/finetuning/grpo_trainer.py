@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import batched
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from accelerate.utils import gather_object
@@ -26,11 +25,12 @@ from object_detection_vl.finetuning.data_workers import ParentBoundWorkers
 from object_detection_vl.finetuning.micro_batches import Batch, group_rows, split_by_token_budget
 from object_detection_vl.finetuning.shared_prompt import CACHED_TOKEN_COST, SharedPrompt
 from object_detection_vl.finetuning.token_advantages import compute_token_advantages
-from object_detection_vl.finetuning.token_limits import compute_runaway_limit, compute_token_budget, count_answer_tokens
+from object_detection_vl.finetuning.token_limits import compute_loop_limit, compute_token_budget, count_answer_tokens
 from object_detection_vl.finetuning.vllm_checks import LogprobMonitor, check_prompt_tokens, round_stochastically
 from object_detection_vl.models.generation import ChatCodec, Reply, compute_generation_batch_size
 from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.trainers.trl import Reward
+from object_detection_vl.utils.attributes import override_attributes
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,9 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
         self._last_loaded_step = -1
         conversations = [_attach_image(prompt) for prompt in prompts]
         prompt_ids, images = self._tokenize_prompts(conversations)
-        with patch.multiple(sampler, max_completion_length=max_tokens, temperature=0.0, repetition_penalty=1.0):
+        # An engine that returns sampling masks rejects temperature 0, and its one best candidate is equivalent.
+        greedy = {"temperature": 1.0, "top_k": 1} if sampler.return_sampling_mask else {"temperature": 0.0}
+        with override_attributes(sampler, max_completion_length=max_tokens, repetition_penalty=1.0, **greedy):
             completion_ids = sampler.generate(prompts=prompt_ids, images=images, num_generations=1)[1]
         sampler.sleep()
         return [self.codec.decode_reply(token_ids)[0] for token_ids in completion_ids]
@@ -89,11 +91,8 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
         metrics = self._metrics["train"]
         earlier_count = len(metrics.get(_LOGPROB_DIFFERENCE_METRIC, ()))
         groups = group_rows(batch["prompt_ids"], batch["images"])
-        # Processes have different numbers of micro-batches, so TRL's metrics must not synchronize them.
-        with patch.multiple(self.accelerator, gather=_keep_local, reduce=_keep_local, gather_for_metrics=_keep_local):
+        with micro_batches.synchronize_once(self.model, self.accelerator):
             losses = [loss for rows in groups for loss in self._backpropagate_group(batch, rows)]
-        if self.accelerator.sync_gradients and self.accelerator.num_processes > 1:
-            micro_batches.average_gradients(self.model, self.accelerator)
         if self.use_vllm and self.vllm_importance_sampling_correction:
             differences = torch.tensor(metrics[_LOGPROB_DIFFERENCE_METRIC][earlier_count:], device=self.model.device)
             self._logprob_monitor.check_difference(self.accelerator.reduce(differences.nanmean(), "mean").item())
@@ -151,7 +150,10 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
         if self.shares_prompts is None:
             reason = self._compare_shared_computation(prompt_ids, images)
             self.shares_prompts = reason is None
-            logger.info(f"Prompts are not shared: {reason}." if reason else "Each prompt is run once for its group.")
+            if reason:
+                logger.warning(f"Prompts are not shared, so each update is slower: {reason}.")
+            else:
+                logger.info("Each prompt is run once for its group.")
         return self.shares_prompts
 
     @torch.no_grad()
@@ -218,7 +220,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
         copy_count = micro_batches.count_prompt_copies(images, batch_size)
         first_rows = range(0, len(prompt_ids), copy_count)
         completion_ids = []
-        with patch.object(self.generation_config, "num_return_sequences", copy_count):
+        with override_attributes(self.generation_config, num_return_sequences=copy_count):
             for rows in batched(first_rows, batch_size // copy_count):
                 batch_prompts = [prompt_ids[row] for row in rows]
                 completion_ids += generate(batch_prompts, [images[row] for row in rows], num_generations)[0]
@@ -226,7 +228,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Batch:
         answer_keys = [row["answer_key"] for row in inputs]
-        with self._limit_runaway_replies(answer_keys):
+        with self._limit_looping_replies(answer_keys):
             batch = super()._generate_and_score_completions(inputs)
         reward = next((function for function in self.reward_funcs if isinstance(function, Reward)), None)
         if self.options.box_advantages and reward and ":" not in reward.config.reward:
@@ -234,15 +236,16 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
             batch["advantages"] = compute_token_advantages(batch, answer_keys, self.codec, reward, size, self.options)
         return batch
 
-    def _limit_runaway_replies(self, answer_keys: list[str]) -> AbstractContextManager[Any]:
+    def _limit_looping_replies(self, answer_keys: list[str]) -> AbstractContextManager[Any]:
         """Lower the token limit to what this batch can need, so that a looping reply does not set the step's time."""
         if self.codec.may_reason or self.max_completion_length is None:
             return nullcontext()
-        lengths = [count_answer_tokens(self._tokenizer, AnswerKey.from_json(key)) for key in set(answer_keys)]
-        limit = min(self.max_completion_length, compute_runaway_limit(max(gather_object(lengths))))
+        answers = [AnswerKey.from_json(key).format_answer() for key in set(answer_keys)]
+        lengths = [count_answer_tokens(self._tokenizer, answer) for answer in answers]
+        limit = min(self.max_completion_length, compute_loop_limit(max(gather_object(lengths))))
         if self.use_vllm:
-            return patch.object(self.vllm_generation, "max_completion_length", limit)
-        return patch.object(self.generation_config, "max_new_tokens", limit)
+            return override_attributes(self.vllm_generation, max_completion_length=limit)
+        return override_attributes(self.generation_config, max_new_tokens=limit)
 
     def _calculate_rewards(
         self, inputs: list[dict[str, Any]], prompts: Any, completions: Any, token_lists: Any
@@ -272,7 +275,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
             return result
 
         def sync_weights_without_bias() -> None:
-            with patch.object(vllm_generation, "_merge_lora", merge_lora_without_bias):
+            with override_attributes(vllm_generation, _merge_lora=merge_lora_without_bias):
                 sync_weights()
 
         sampler.generate = generate_checked
@@ -290,7 +293,3 @@ def _attach_image(prompt: Prompt) -> list[dict[str, Any]]:
     messages = prompt.to_template_messages()
     messages[-1]["content"][0]["image"] = prompt.image
     return messages
-
-
-def _keep_local(tensor: torch.Tensor, *arguments: Any, **kwargs: Any) -> torch.Tensor:
-    return tensor

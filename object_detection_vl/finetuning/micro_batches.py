@@ -1,4 +1,4 @@
-"""Split a GRPO batch by prompt and by token budget, such that the micro-batches' gradients sum to the batch's."""
+"""Split a batch by token budget, such that the micro-batches' gradients sum to the batch's."""
 
 import math
 from collections import defaultdict
@@ -8,6 +8,8 @@ from itertools import groupby
 from typing import Any
 
 import torch
+
+from object_detection_vl.utils.attributes import override_attributes
 
 Batch = dict[str, Any]
 
@@ -28,18 +30,30 @@ def count_prompt_copies(images: Sequence[Any], max_count: int) -> int:
     return max(count for count in range(1, max_count + 1) if common_divisor % count == 0)
 
 
-def split_by_token_budget(rows: Sequence[int], lengths: Sequence[int], budget: int, overhead: int) -> list[list[int]]:
-    """Group `rows` into micro-batches, longest first, each of at most `budget` tokens after padding.
+def split_by_token_budget(
+    rows: Sequence[int], lengths: Sequence[int], budget: int, overhead: int, batch_cost: int | None = None
+) -> list[list[int]]:
+    """Group `rows` into the micro-batches that take the least time, longest first.
 
-    Row `i` costs `lengths[i] + overhead` tokens. A row over the budget forms a micro-batch of its own.
+    Args:
+        rows: The indices to group.
+        lengths: The tokens of each row, by index.
+        budget: The most tokens in a micro-batch, after padding. A row over it forms a micro-batch of its own.
+        overhead: The tokens that each row costs in addition.
+        batch_cost: The time of one more micro-batch, in tokens. By default as few as possible are made.
     """
-    batches: list[list[int]] = []
-    for row in sorted(rows, key=lambda row: -lengths[row]):
-        if batches and (len(batches[-1]) + 1) * (lengths[batches[-1][0]] + overhead) <= budget:
-            batches[-1].append(row)
-        else:
-            batches.append([row])
-    return batches
+    ordered = sorted(rows, key=lambda row: -lengths[row])
+    batch_cost = budget if batch_cost is None else batch_cost
+    cheapest: list[tuple[int, list[list[int]]]] = [(0, [])]  # For each prefix of `ordered`: its cost and its split.
+    for end in range(1, len(ordered) + 1):
+        candidates = []
+        for start in range(end):
+            token_count = (end - start) * (lengths[ordered[start]] + overhead)
+            if token_count <= budget or start == end - 1:
+                cost, batches = cheapest[start]
+                candidates.append((cost + token_count + batch_cost, [*batches, ordered[start:end]]))
+        cheapest.append(min(candidates))
+    return cheapest[-1][1]
 
 
 def select_micro_batch(batch: Batch, rows: list[int]) -> Batch:
@@ -66,8 +80,23 @@ def compute_loss_weight(loss_type: str, micro_batch: Batch, batch: Batch) -> flo
     return len(micro_batch["completion_ids"]) / len(batch["completion_ids"])
 
 
-def average_gradients(model: Any, accelerator: Any) -> None:
-    """Average over the processes. The micro-batches bypass DDP, which needs as many of them on every process."""
+@contextmanager
+def synchronize_once(model: Any, accelerator: Any) -> Iterator[None]:
+    """Keep TRL's metrics local within the block, and average the gradients over the processes after it.
+
+    Processes have different numbers of micro-batches, so those must bypass DDP and every other collective.
+    """
+    with override_attributes(accelerator, gather=_keep_local, reduce=_keep_local, gather_for_metrics=_keep_local):
+        yield
+    if accelerator.sync_gradients and accelerator.num_processes > 1:
+        _average_gradients(model, accelerator)
+
+
+def _keep_local(tensor: torch.Tensor, *arguments: Any, **kwargs: Any) -> torch.Tensor:
+    return tensor
+
+
+def _average_gradients(model: Any, accelerator: Any) -> None:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     gradients = [torch.zeros_like(parameter) if parameter.grad is None else parameter.grad for parameter in parameters]
     mean = accelerator.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "mean")

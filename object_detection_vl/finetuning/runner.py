@@ -3,42 +3,51 @@
 import gc
 import logging
 import shutil
-from collections.abc import Sequence
-from contextlib import nullcontext
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import gather_object
 from peft import PeftModel
 from transformers import PrinterCallback, ProgressCallback, set_seed
 
 from object_detection_vl.evaluation.records import CURVES_FILE, ROLLOUTS_SUFFIX, SFT_DIRECTORY
-from object_detection_vl.finetuning.arguments import fit_sft_batches
-from object_detection_vl.finetuning.callbacks import BEST_WEIGHTS_FILE, BestWeightsKeeper, CurveWriter, TiedGroupsGuard
+from object_detection_vl.finetuning.arguments import is_sharded
+from object_detection_vl.finetuning.callbacks import CheckpointAnnotator, CurveWriter, TiedGroupsGuard
+from object_detection_vl.finetuning.checkpoint_selection import BEST_WEIGHTS_FILE, CheckpointSelector
 from object_detection_vl.finetuning.config import Stage, TrainConfig
 from object_detection_vl.finetuning.feature_cache import cache_vision_features
 from object_detection_vl.finetuning.grpo_trainer import DetectionGRPOTrainer
 from object_detection_vl.finetuning.lora import add_adapter
 from object_detection_vl.finetuning.plan import RunPlan, build_plan
+from object_detection_vl.finetuning.plan_summary import describe_plan
+from object_detection_vl.finetuning.preflight import explain_full_disk
 from object_detection_vl.finetuning.progress import StageProgress
-from object_detection_vl.finetuning.run_directory import claim_run_directory, find_last_checkpoint
-from object_detection_vl.finetuning.saving import save_trained_model
-from object_detection_vl.finetuning.sft_trainer import AnswerCollator, DetectionSFTTrainer
+from object_detection_vl.finetuning.run_directory import find_last_checkpoint, mark_run_finished, prepare_run_directory
+from object_detection_vl.finetuning.saving import build_model_settings, save_trained_model, write_model_settings
+from object_detection_vl.finetuning.sft_trainer import (
+    IGNORED_LABEL,
+    AnswerCollator,
+    DetectionSFTTrainer,
+    MicroBatchCollator,
+)
 from object_detection_vl.finetuning.token_limits import compute_token_budget
 from object_detection_vl.finetuning.validation_loop import Evaluator
 from object_detection_vl.models.generation import generate_replies
 from object_detection_vl.models.loading import load_model
 from object_detection_vl.models.saved_settings import MODEL_DIRECTORY
-from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers import trl
 from object_detection_vl.utils.files import lock_directory
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_VALIDATION_COUNT = 4
+_MICRO_BATCH_COSTS = {"cpu": 64, "cuda": 4096}
+"""The fixed time of a forward and backward pass, in tokens."""
 
 
 class TrainResult(NamedTuple):
@@ -53,11 +62,16 @@ def train(config: TrainConfig | None = None, callbacks: Sequence[Any] = (), **se
 
     `callbacks` are added to the trainer of each stage. Progress is logged to the `object_detection_vl` logger.
     """
-    plan = build_plan(config or TrainConfig.from_options(settings))
+    config = config or TrainConfig.from_options(settings)
+    config.check_stage_settings(settings)
+    plan = build_plan(config)
+    logger.info(describe_plan(plan))
     output_directory = plan.output_directory
     result = TrainResult(output_directory, output_directory / MODEL_DIRECTORY)
-    with lock_directory(output_directory) if PartialState().is_main_process else nullcontext():
-        claim_run_directory(output_directory, plan.manifest)
+    model_settings = build_model_settings(plan)
+    is_main_process = PartialState().is_main_process
+    with explain_full_disk(output_directory), lock_directory(output_directory) if is_main_process else nullcontext():
+        prepare_run_directory(output_directory, plan.identity, model_settings)
         model_path = plan.model_path
         for stage in plan.config.stages:
             is_last = stage == plan.config.stages[-1]
@@ -67,17 +81,19 @@ def train(config: TrainConfig | None = None, callbacks: Sequence[Any] = (), **se
                 gc.collect()
                 torch.cuda.empty_cache()
             model_path = str(model_directory)
+        mark_run_finished(output_directory, plan.identity, model_settings)
     return result
 
 
 def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Path, callbacks: Sequence[Any]) -> None:
     config = plan.config
-    arguments = plan.sft_arguments if stage == "sft" else plan.grpo_arguments
-    stage_directory = Path(str(arguments.output_dir))
+    arguments = plan.get_arguments(stage)
+    stage_directory = Path(arguments.output_dir)
     stage_directory.mkdir(exist_ok=True)
     set_seed(arguments.seed)
-    model = _load_policy(config, model_path, arguments.device)
-    trainer = _build_sft_trainer(plan, model) if stage == "sft" else _build_grpo_trainer(plan, model)
+    model = _load_policy(plan, model_path, arguments.device)
+    with _keep_trainable_weights(model):
+        trainer = _build_sft_trainer(plan, model) if stage == "sft" else _build_grpo_trainer(plan, model)
     if isinstance(trainer, DetectionGRPOTrainer) and trainer.use_vllm:
         generate = partial(trainer.generate_greedily, max_tokens=plan.max_tokens)
     else:
@@ -88,17 +104,13 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
 
     trainer.remove_callback(ProgressCallback)
     trainer.remove_callback(PrinterCallback)
-    for callback in (CurveWriter(stage_directory / CURVES_FILE), StageProgress(stage), *callbacks):
+    annotator = CheckpointAnnotator(partial(write_model_settings, plan))
+    for callback in (CurveWriter(stage_directory / CURVES_FILE), StageProgress(stage), annotator, *callbacks):
         trainer.add_callback(callback)
     if stage == "grpo":
         trainer.add_callback(TiedGroupsGuard())  # It follows the curve writer, so that the last step is stored.
-    if plan.data.validation:
-        options = config.sft if stage == "sft" else config.grpo
-        interval = options.validation_steps or -(-arguments.max_steps // _DEFAULT_VALIDATION_COUNT)
-        compute_score = partial(_compute_validation_f1, plan, evaluator)
-        trainer.add_callback(
-            BestWeightsKeeper(stage_directory, interval, compute_score, includes_start=stage == "grpo")
-        )
+    if selector := _create_checkpoint_selector(plan, stage, evaluator):
+        trainer.add_callback(selector)
 
     if stage == config.stages[0]:
         _write_evaluations(plan, evaluator, "before")
@@ -114,10 +126,11 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     PartialState().wait_for_everyone()
 
 
-def _load_policy(config: TrainConfig, model_path: str, device: torch.device) -> Any:
+def _load_policy(plan: RunPlan, model_path: str, device: torch.device) -> Any:
+    config = plan.config
     # Small updates to bfloat16 weights are rounded away, so only frozen weights use it.
     dtype = "bfloat16" if device.type == "cuda" and config.lora.rank else "float32"
-    model = load_model(model_path, dtype, device, is_trainable=True, load_in_4bit=config.load_in_4bit)
+    model = load_model(model_path, dtype, device, is_trainable=True, quantization=plan.quantization)
     if isinstance(model, PeftModel) and not config.lora.rank:
         model = model.merge_and_unload().requires_grad_()
     elif config.lora.rank and not isinstance(model, PeftModel):
@@ -126,16 +139,46 @@ def _load_policy(config: TrainConfig, model_path: str, device: torch.device) -> 
     return model
 
 
+@contextmanager
+def _keep_trainable_weights(model: Any) -> Iterator[None]:
+    """Undo TRL's cast of a quantized model's adapter to bfloat16, in which small updates would be lost."""
+    weights = [(parameter, parameter.data) for parameter in model.parameters() if parameter.requires_grad]
+    yield
+    for parameter, data in weights:
+        if parameter.dtype != data.dtype:
+            parameter.data = data
+
+
+def _create_checkpoint_selector(plan: RunPlan, stage: Stage, evaluator: Evaluator) -> CheckpointSelector | None:
+    examples = plan.data.validation or plan.data.divergence_check
+    if examples is None:
+        return None
+    arguments = plan.get_arguments(stage)
+    score_name = "reward" if plan.config.selects_by_reward else "F1"
+    interval = getattr(plan.config, stage).validation_steps or -(-arguments.max_steps // _DEFAULT_VALIDATION_COUNT)
+    metric = f"validation {score_name}"
+    if plan.data.validation is None:
+        interval = arguments.max_steps
+        metric = f"{score_name} on training samples"
+    compute_score = partial(evaluator.compute_score, examples)
+    stage_name = "supervised" if stage == "sft" else "GRPO"
+    return CheckpointSelector(stage_name, Path(arguments.output_dir), interval, metric, compute_score)
+
+
 def _build_sft_trainer(plan: RunPlan, model: Any) -> DetectionSFTTrainer:
     examples = plan.build_stage_examples("sft")
-    # Processes with different free memory must still agree on the number of micro-batches.
-    token_budget = min(gather_object([plan.config.token_budget or compute_token_budget(model)]))
-    fit_sft_batches(plan.sft_arguments, plan.config.sft, token_budget, plan.max_prompt_tokens + plan.max_tokens)
+    collator = AnswerCollator(plan.codec)
+    rows = trl.dataset(examples)
+    prompt_length = int((collator([rows[0]])["labels"] == IGNORED_LABEL).sum())
+    token_budget = plan.config.token_budget or compute_token_budget(model)
+    batch_cost = _MICRO_BATCH_COSTS[model.device.type]
+    if is_sharded():  # Each process must run the same number of micro-batches.
+        token_budget = batch_cost = sys.maxsize
     return DetectionSFTTrainer(
         model=model,
         args=plan.sft_arguments,
-        train_dataset=trl.dataset(examples),
-        data_collator=AnswerCollator(plan.codec),
+        train_dataset=rows,
+        data_collator=MicroBatchCollator(collator, prompt_length, token_budget, batch_cost),
         processing_class=plan.codec.processor,
     )
 
@@ -157,10 +200,3 @@ def _write_evaluations(plan: RunPlan, evaluator: Evaluator, prefix: str) -> None
     for name, examples in plan.data.evaluations.items():
         logger.info(f"Evaluating {prefix}-{name} on {len(examples)} samples ...")
         evaluator.write_rollouts(examples, plan.output_directory / f"{prefix}-{name}{ROLLOUTS_SUFFIX}")
-
-
-def _compute_validation_f1(plan: RunPlan, evaluator: Evaluator) -> float:
-    """Return the pooled F1 at IoU 0.5, which is 1 if neither the replies nor the ground truth has a box."""
-    assert plan.data.validation is not None
-    counts = sum_counts(rollout.rescore().counts for rollout in evaluator.collect_rollouts(plan.data.validation))
-    return counts.f1 if any(counts) else 1.0

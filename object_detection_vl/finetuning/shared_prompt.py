@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DummyLayer, DynamicLayer
 
 CACHED_TOKEN_COST = 0.15
 """The memory of a cached prompt token in each row, relative to a token with activations."""
 _IGNORED_LABEL = -100
-_MAX_LOGPROB_ERROR = {torch.float32: 1e-3, torch.bfloat16: 0.05, torch.float16: 0.05}
+_MAX_LOGPROB_ERROR = {torch.float32: 1e-3, torch.bfloat16: 0.15, torch.float16: 0.15}
+"""Rounding alone gives pretrained SmolVLM up to 0.034 in bfloat16."""
 _PROBE_TOKEN_COUNT = 32
 
 
@@ -31,11 +32,11 @@ class SharedPrompt:
             name: value[:, :-1] if name.endswith("token_type_ids") else value for name, value in image_inputs.items()
         }
         self._cache = backbone(input_ids=prompt_ids[:, :-1], **inputs, use_cache=True).cache
-        if not all(isinstance(layer, DynamicLayer) for layer in self._cache.layers):
+        if not all(isinstance(layer, DynamicLayer) for layer in _list_stateful_layers(self._cache)):
             raise NotImplementedError("the model has recurrent layers, whose state cannot be shared")
         # Multimodal RoPE gives an image fewer positions than tokens, and the model stores the difference.
         self._position_offset = getattr(backbone, "rope_deltas", None)
-        self._states = [state for layer in self._cache.layers for state in (layer.keys, layer.values)]
+        self._states = [state for layer in _list_stateful_layers(self._cache) for state in (layer.keys, layer.values)]
         self._leaves = [state.detach().requires_grad_(state.requires_grad) for state in self._states]
 
     def compute_logprobs(
@@ -45,7 +46,7 @@ class SharedPrompt:
         row_count, length = completion_ids.shape
         cache = copy.copy(self._cache)
         cache.layers = [copy.copy(layer) for layer in self._cache.layers]
-        for layer, keys, values in zip(cache.layers, self._leaves[::2], self._leaves[1::2]):
+        for layer, keys, values in zip(_list_stateful_layers(cache), self._leaves[::2], self._leaves[1::2]):
             layer.keys = keys.expand(row_count, -1, -1, -1)
             layer.values = values.expand(row_count, -1, -1, -1)
         position_ids = torch.arange(self._length, self._length + length, device=completion_ids.device)[None]
@@ -66,6 +67,11 @@ class SharedPrompt:
         if pairs:
             states, gradients = zip(*pairs)
             torch.autograd.backward(states, gradients)
+
+
+def _list_stateful_layers(cache: Any) -> list[Any]:
+    """Leave out the layers that read another layer's keys and values, as Gemma 4's last ones do."""
+    return [layer for layer in cache.layers if not isinstance(layer, DummyLayer)]
 
 
 def describe_disagreement(

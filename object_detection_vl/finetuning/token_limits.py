@@ -1,7 +1,6 @@
 """Token limits that follow the data, and token budgets that follow the free memory."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +10,10 @@ from object_detection_vl.evaluation.example import Example
 from object_detection_vl.models.generation import ChatCodec, get_usable_memory
 from object_detection_vl.scoring import AnswerKey
 
-LIMIT_PERCENTILE = 98
 _LIMIT_HEADROOM = 1.15
 _SPARE_TOKENS = 16
-_RUNAWAY_FACTOR = 2
-_RUNAWAY_SPARE_TOKENS = 64
+_LOOP_FACTOR = 2
+_LOOP_SPARE_TOKENS = 64
 _TOKENS_PER_CATEGORY = 8
 _PROMPT_SPARE_TOKENS = 64
 _MAX_CPU_TOKEN_BUDGET = 4096
@@ -24,26 +22,23 @@ _HIDDEN_ACTIVATIONS = 20
 _INTERMEDIATE_ACTIVATIONS = 5
 
 
-def count_answer_tokens(tokenizer: Any, key: AnswerKey) -> int:
-    """Return the length of the ground-truth answer. A JSON array is counted as Qwen writes it, one box to a line."""
-    answer = key.format_answer()
+def count_answer_tokens(tokenizer: Any, answer: str) -> int:
+    """Return the length of a ground-truth `answer`. A JSON array is counted as Qwen writes it, one box to a line."""
+    layouts = [answer]
     if answer.startswith("[{"):
         lines = (f"\t{json.dumps(box, ensure_ascii=False)}" for box in json.loads(answer))
-        answer = "```json\n[\n" + ",\n".join(lines) + "\n]\n```"
-    lengths = map(len, tokenizer([answer, key.format_answer()], add_special_tokens=False)["input_ids"])
-    return max(lengths) + 1
+        layouts.append("```json\n[\n" + ",\n".join(lines) + "\n]\n```")
+    return max(map(len, tokenizer(layouts, add_special_tokens=False)["input_ids"])) + 1
 
 
-def compute_completion_limit(answer_lengths: Sequence[int]) -> int:
-    """Return a limit that covers 98% of `answer_lengths` with headroom, so that one outlier does not set it."""
-    return (
-        round(float(np.percentile(answer_lengths, LIMIT_PERCENTILE, method="higher")) * _LIMIT_HEADROOM) + _SPARE_TOKENS
-    )
+def compute_reply_limit(longest_answer_length: int) -> int:
+    """Return a limit that fits the longest ground-truth answer, with headroom."""
+    return round(longest_answer_length * _LIMIT_HEADROOM) + _SPARE_TOKENS
 
 
-def compute_runaway_limit(answer_length: int) -> int:
+def compute_loop_limit(answer_length: int) -> int:
     """Return the length past which a reply, whose ground truth has `answer_length` tokens, is treated as a loop."""
-    return _RUNAWAY_FACTOR * answer_length + _RUNAWAY_SPARE_TOKENS
+    return _LOOP_FACTOR * answer_length + _LOOP_SPARE_TOKENS
 
 
 def compute_prompt_limit(codec: ChatCodec, example: Example, image_size: int) -> int:
@@ -71,4 +66,4 @@ class MaxTokenFilter:
 
     def __call__(self, key: AnswerKey) -> bool:
         """Return whether the answer of `key` fits."""
-        return count_answer_tokens(self.tokenizer, key) <= self.limit
+        return count_answer_tokens(self.tokenizer, key.format_answer()) <= self.limit

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 from accelerate import PartialState
@@ -14,6 +15,7 @@ from object_detection_vl.evaluation.example import get_task_reference
 from object_detection_vl.evaluation.records import Rollout
 from object_detection_vl.finetuning.config import TrainConfig
 from object_detection_vl.models.generation import Reply
+from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 from object_detection_vl.utils.files import write_atomic
 
@@ -42,6 +44,13 @@ class Evaluator:
             rollouts.update(gather_object(local))
         return [rollouts[index] for index in range(len(examples))]
 
+    def compute_score(self, examples: ExampleDataset) -> float:
+        """Return the mean reward if the user has defined one, and else the pooled F1. `examples` must have a box."""
+        rollouts = self.collect_rollouts(examples)
+        if self.config.selects_by_reward:
+            return fmean(rollout.reward for rollout in rollouts)
+        return sum_counts(rollout.rescore().counts for rollout in rollouts).f1
+
     def write_rollouts(self, examples: ExampleDataset, file: Path) -> None:
         """Evaluate and write `file`, unless an earlier attempt of the run wrote it."""
         is_written = file.exists()
@@ -56,7 +65,7 @@ class Evaluator:
     def _build_rollout(self, examples: ExampleDataset, index: int, reply: Reply) -> Rollout:
         example = examples[index]
         return Rollout(
-            *get_task_reference(examples.source, examples.locate_sample(index)[1], self.config.image_size),
+            *get_task_reference(examples.source, examples.locate_sample(index), self.config.image_size),
             model=self.config.model,
             key=example.key,
             reply=reply.text,

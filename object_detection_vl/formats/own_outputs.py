@@ -2,13 +2,18 @@
 
 import io
 import re
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from posixpath import dirname
+from typing import TYPE_CHECKING, Literal
 
 from PIL import Image, PngImagePlugin
 
 from object_detection_vl.core.splits import infer_split
 from object_detection_vl.utils.manifest import read_manifest
+
+if TYPE_CHECKING:
+    from object_detection_vl.formats.base import DatasetIndex
 
 CONTACT_SHEET_FILE = "contact-sheet.jpg"
 CONTACT_SHEET_PATTERN = re.compile(r"contact-sheet(?:-\d+)?\.jpg")
@@ -16,6 +21,10 @@ STAGING_DIRECTORY = ".unfinished"
 """An export is incomplete while this directory exists in it."""
 DETECTIONS_FILE = "detections.jsonl"
 ANNOTATED_IMAGE_DIRECTORY = "pictures"
+MODEL_LABELS_KEY = "labelled_by_model"
+"""In an export's manifest: the model that labelled it, or the list of the splits that have model-labelled images."""
+_WRITTEN_FILE_NAMES = ("tasks.json", "_annotations.coco.json", "data.yaml", "metadata.jsonl")
+_MAX_EXPORT_DEPTH = 2
 _CONTACT_SHEET_COMMENT = "object-detection-vl contact sheet"
 _COMMENT_SEARCH_BYTE_COUNT = 256
 
@@ -43,9 +52,35 @@ def is_derived_output(directory: Path, root: Path) -> bool:
     manifest = read_manifest(directory)
     if manifest is None:
         return False
-    if (directory / DETECTIONS_FILE).is_file() or "format" not in manifest:
+    if manifest["kind"] != "export":
         return True
     if "source" not in manifest or "generator_version" in manifest or infer_split(directory.name):
         return False
     source = Path(str(manifest["source"]))
     return source.name in ("", root.name) or root.name in source.parts[-2:-1]
+
+
+def find_model_labelled_records(path: Path, index: "DatasetIndex") -> set[int]:
+    """Return the records of the dataset at `path` that lie in a model-labelled export.
+
+    An annotation file that this package did not write, such as Label Studio's export, holds people's corrections.
+    """
+    if not path.exists() or (path.is_file() and path.name not in _WRITTEN_FILE_NAMES and path.suffix != ".parquet"):
+        return set()
+    root = path.absolute() if path.is_dir() else path.absolute().parent
+
+    @cache
+    def read_marker(directory: Path) -> object:
+        if (manifest := read_manifest(directory)) is not None:
+            return manifest.get(MODEL_LABELS_KEY)
+        is_searched = len(directory.parts) > max(1, len(root.parts) - _MAX_EXPORT_DEPTH)
+        return read_marker(directory.parent) if is_searched else None
+
+    markers = {parent: read_marker(root / parent) for parent in set(map(dirname, index.ids))}
+    if not any(markers.values()):
+        return set()
+    return {
+        record_index
+        for record_index, (record_id, split) in enumerate(zip(index.ids, index.splits))
+        if (marker := markers[dirname(record_id)]) and (not isinstance(marker, list) or not split or split in marker)
+    }

@@ -1,10 +1,8 @@
 """`odvl detect` for a directory: store each result as it arrives, so that the same command continues the work."""
 
-import hashlib
 import json
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from object_detection_vl.config import PromptConfig
+from object_detection_vl.core.image_digests import compute_image_content_digest
 from object_detection_vl.core.images import PAGE_SEPARATOR, Page, compute_image_digest
 from object_detection_vl.evaluation.dialect_mismatch import DialectMismatch
 from object_detection_vl.export.staging import get_writable_format
@@ -20,15 +19,17 @@ from object_detection_vl.inference import outputs
 from object_detection_vl.inference.config import DetectConfig
 from object_detection_vl.inference.detector import detect_images, detect_mismatch, list_input_files
 from object_detection_vl.inference.outputs import DetectionRow
+from object_detection_vl.models.saved_settings import list_model_directories, resolve_model_path
 from object_detection_vl.utils.files import lock_directory, recover_journal, write_atomic
-from object_detection_vl.utils.hashing import compute_digest, compute_file_digest
-from object_detection_vl.utils.manifest import check_output_directory, write_manifest
+from object_detection_vl.utils.hashing import compute_content_digest, compute_digest, compute_file_digest
+from object_detection_vl.utils.identity import RunIdentity, compute_model_digest
 
 FAILURES_FILE = "failures.jsonl"
 _VERSION_1_TRUNCATION_PROBLEM = "the reply is cut off"
 """Version 0.1.0 stored truncated replies as results, with this problem."""
 _LARGE_IMAGE_FACTOR = 4
-_UNCOMPRESSED_SUFFIXES = (".bmp", ".tif", ".tiff")
+_HARMLESS_SETTINGS = {"base_url", "api_key_var", "concurrency", "max_tokens", "is_dialect_explicit", "run"}
+"""A server may move. A reply that reached `max_tokens` is not a result. `run` counts by its settings and content."""
 
 
 @dataclass
@@ -79,13 +80,13 @@ def run_batch_detection(config: DetectConfig, images: Path, output_directory: Pa
     files = {_get_relative_name(file, root): file for file in list_input_files(images)}
     results_file = output_directory / DETECTIONS_FILE
     result = BatchResult(config, output_directory)
-    manifest = _build_manifest(config, root)
+    identity = _build_identity(config, root)
     if not results_file.exists():
-        check_output_directory(output_directory, manifest)
+        identity.check_directory(output_directory)
     with lock_directory(output_directory):
         if results_file.exists() and results_file.stat().st_size:  # Without results, other settings lose nothing.
-            check_output_directory(output_directory, manifest)
-        write_manifest(output_directory, manifest)
+            identity.check_directory(output_directory)
+        identity.write_manifest(output_directory)
         rows = _load_current_rows(output_directory, root)
         _write_json_lines(results_file, rows.values())
         stored_names = set(rows)
@@ -124,25 +125,25 @@ def _detect_missing_rows(files: dict[str, Path | Page], rows: dict[str, Detectio
                 "boxes": detection.pixels,
                 "problems": list(detection.problems),
                 "reply": detection.reply,
-                "digest": _compute_input_digest(detection.file),
+                "digest": compute_image_content_digest(detection.file),
             }
             if len(detection.tile_replies) > 1:
                 rows[name]["tile_reply_lengths"] = list(map(len, detection.tile_replies))
             journal.write(json.dumps(rows[name]) + "\n")
 
 
-def _build_manifest(config: DetectConfig, root: Path) -> dict[str, Any]:
-    """Return the settings that change a result. Those that are unset are omitted, as in version 1 manifests."""
-    weight_files = (
-        []
-        if config.base_url
-        else [*Path(config.model).glob("*.safetensors"), *Path(config.model).glob("model/*.safetensors")]
-    )
-    settings = config.model_dump(
-        include={*PromptConfig.model_fields, "model", "categories", "query", "captions", "tile_size"}
-    )
-    settings["weights"] = weight_files and compute_digest(sorted(map(compute_file_digest, weight_files)))
-    return {"images": str(root.resolve())} | {name: value for name, value in settings.items() if value}
+def _build_identity(config: DetectConfig, root: Path) -> RunIdentity:
+    settings = {"images": str(root.resolve())} | config.model_dump(exclude=_HARMLESS_SETTINGS)
+    version_2_names = (*PromptConfig.model_fields, "images", "model", "categories", "query", "captions", "tile_size")
+    version_2_settings = {name: settings[name] for name in version_2_names if settings[name]}
+    model_path = resolve_model_path(config.run or config.model)
+    if Path(model_path).is_dir():
+        directories = [Path(model_path)] if config.base_url else list_model_directories(model_path)
+        settings["model_digest"] = compute_model_digest(directories)
+    if not config.base_url:
+        sampled_digests = sorted(map(compute_file_digest, Path(model_path).glob("*.safetensors")))
+        version_2_settings["weights"] = compute_digest(sampled_digests) if sampled_digests else None
+    return RunIdentity("detections", settings, version_2_settings)
 
 
 def _load_current_rows(output_directory: Path, root: Path) -> dict[str, DetectionRow]:
@@ -151,9 +152,7 @@ def _load_current_rows(output_directory: Path, root: Path) -> dict[str, Detectio
     current = {}
     for name, row in stored.items():
         try:
-            file = outputs.resolve_input_file(root, name)
-            # Version 0.1.0 stored the shorter digest for every file.
-            is_current = row["digest"] == compute_image_digest(file) or row["digest"] == _compute_input_digest(file)
+            is_current = _has_digest(outputs.resolve_input_file(root, name), row["digest"])
         except OSError:
             is_current = False
         if is_current and _VERSION_1_TRUNCATION_PROBLEM not in row["problems"]:
@@ -161,6 +160,15 @@ def _load_current_rows(output_directory: Path, root: Path) -> dict[str, Detectio
         else:
             outputs.remove_preview(output_directory, name)
     return current
+
+
+def _has_digest(file: Path | Page, digest: str) -> bool:
+    if "-" not in digest:
+        return digest == compute_image_content_digest(file)
+    # Format versions 1 and 2 stored the sampled digest, and the second appended an uncompressed file's SHA-256.
+    sampled_digest = compute_image_digest(file)
+    path = file.path if isinstance(file, Page) else file
+    return digest == sampled_digest or digest.startswith(f"{sampled_digest}-{compute_content_digest(path)}")
 
 
 def _reject_mismatched_rows(rows: dict[str, DetectionRow], stored_names: set[str], result: BatchResult) -> None:
@@ -199,21 +207,6 @@ def _load_other_failures(output_directory: Path, root: Path, names: Container[st
         for failure in failures
         if failure["file_name"] not in names and (root / failure["file_name"].partition(PAGE_SEPARATOR)[0]).exists()
     ]
-
-
-def _compute_input_digest(file: Path | Page) -> str:
-    """Return `compute_image_digest(file)`, extended where an edit can leave the size and both ends unchanged."""
-    path = file.path if isinstance(file, Page) else file
-    digest = compute_image_digest(file)
-    if path.suffix.lower() not in _UNCOMPRESSED_SUFFIXES:
-        return digest
-    return f"{digest}-{_hash_file(path.absolute(), path.stat().st_ctime_ns)}"
-
-
-@lru_cache(maxsize=1)  # The pages of a file are consecutive.
-def _hash_file(path: Path, change_time: int) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _get_relative_name(file: Path | Page, root: Path) -> str:

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +132,7 @@ def detect_images(config: DetectConfig, files: Sequence[Path | Page]) -> Iterato
         while jobs[0].error:
             yield _build_result(jobs.popleft(), config)
         jobs[0].completions.append(completion)
-        if len(jobs[0].completions) == len(jobs[0].windows):
+        if len(jobs[0].completions) == len(jobs[0].windows) * len(config.split_categories()):
             yield _build_result(jobs.popleft(), config)
     yield from (_build_result(job, config) for job in jobs)
 
@@ -157,9 +157,11 @@ def _build_prompts(job: _Job, config: DetectConfig) -> Iterator[Prompt]:
         return
     sample = Sample(name, image, Boxes(), tuple(config.categories), query=config.query, has_captions=config.captions)
     for index in range(len(job.windows)):
-        prompt = build_prompt(sample if len(job.windows) == 1 else crop_tile(sample, job.windows, index), config)
-        job.input_sizes.append(prompt.image_size)
-        yield prompt
+        tile = sample if len(job.windows) == 1 else crop_tile(sample, job.windows, index)
+        for categories in config.split_categories():
+            prompt = build_prompt(replace(tile, categories=categories), config)
+            job.input_sizes.append(prompt.image_size)
+            yield prompt
 
 
 def _build_result(job: _Job, config: DetectConfig) -> DetectionResult:
@@ -178,7 +180,12 @@ def _build_result(job: _Job, config: DetectConfig) -> DetectionResult:
     reply = "\n".join(tile_replies)
     if error:
         return DetectionResult(path, job.image_size, None, reply, problems, error, page, tile_replies)
-    tile_boxes = [result.boxes for result in parse_results]
+    tile_boxes = [
+        Boxes.from_records(record for result in results for record in result.boxes.to_records())
+        if len(results) > 1
+        else results[0].boxes
+        for results in batched(parse_results, len(config.split_categories()))
+    ]
     boxes = tile_boxes[0]
     if len(tile_boxes) > 1:
         has_categories = not (config.query or config.captions)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from tokenizers.decoders import DecodeStream
+from transformers.configuration_utils import get_head_shapes
 
 from object_detection_vl.dialects.prompt import Message, Prompt
 from object_detection_vl.dialects.reasoning import REASONING_DELIMITERS
@@ -49,9 +51,13 @@ class ChatCodec:
     @cached_property
     def may_reason(self) -> bool:
         """Whether the chat template makes the model reason before it answers."""
-        prompt = self.render_prompt([{"role": "user", "content": [{"type": "text", "text": ""}]}])
-        openings = tuple(opening for opening, _ in REASONING_DELIMITERS)
-        return self.template_kwargs.get("enable_thinking") is True or prompt.rstrip().endswith(openings)
+        return self.template_kwargs.get("enable_thinking") is True or bool(self.answer_prefix)
+
+    @cached_property
+    def answer_prefix(self) -> str:
+        """The text that closes the reasoning block in which the chat template leaves the model, if it does."""
+        prompt = self.render_prompt([{"role": "user", "content": [{"type": "text", "text": ""}]}]).rstrip()
+        return next((f"\n{closing}\n\n" for opening, closing in REASONING_DELIMITERS if prompt.endswith(opening)), "")
 
     @cached_property
     def end_of_turn_id(self) -> int:
@@ -84,8 +90,9 @@ class ChatCodec:
         )
 
     def encode_answer(self, answer: str) -> list[int]:
-        """Return the tokens of `answer`, followed by the end-of-turn token."""
-        return [*self.processor.tokenizer(answer, add_special_tokens=False)["input_ids"], self.end_of_turn_id]
+        """Return the tokens of a whole reply that gives `answer` without reasoning."""
+        token_ids = self.processor.tokenizer(self.answer_prefix + answer, add_special_tokens=False)["input_ids"]
+        return [*token_ids, self.end_of_turn_id]
 
     def decode_reply(self, token_ids: Sequence[int]) -> tuple[Reply, list[Span]]:
         """Decode a completion up to its stop token, and return the characters of each token before that.
@@ -149,9 +156,9 @@ def get_usable_memory(device: torch.device) -> int:
 def compute_cache_bytes_per_token(config: Any, bytes_per_value: int) -> int:
     """Return the size of one token's keys and values in all layers of the decoder."""
     text = config.get_text_config()
-    head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    head_count = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
-    return 2 * text.num_hidden_layers * head_count * head_size * bytes_per_value
+    head_counts, head_sizes = get_head_shapes(text)
+    values_per_layer = np.broadcast_to(np.multiply(head_counts, head_sizes), text.num_hidden_layers)
+    return 2 * int(values_per_layer.sum()) * bytes_per_value
 
 
 def compute_generation_batch_size(model: Any, token_count: int, image_bytes: int = 0) -> int:

@@ -1,6 +1,5 @@
 """Load a processor, and a model or an adapter with its base model."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -10,16 +9,11 @@ from peft import PeftModel
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from object_detection_vl.errors import InputError
+from object_detection_vl.models.saved_settings import Quantization, get_base_model_path
 
 MAX_AUTOMATIC_CPU_PARAMETERS = 1_000_000_000
 
 Device = Literal["auto", "cuda", "cpu"]
-
-
-def get_base_model_path(path: str) -> str | None:
-    """Return the base model of the adapter at `path`, or `None` if `path` is not an adapter."""
-    config_file = Path(path, "adapter_config.json")
-    return json.loads(config_file.read_text())["base_model_name_or_path"] if config_file.is_file() else None
 
 
 def load_processor(path: str, options: dict[str, Any] | None = None) -> Any:
@@ -35,6 +29,21 @@ def load_processor(path: str, options: dict[str, Any] | None = None) -> Any:
     return processor
 
 
+def compute_bounded_processor_options(path: str, image_size: int) -> dict[str, Any]:
+    """Return the options that keep a processor from enlarging an image of `image_size` and splitting it into crops.
+
+    SmolVLM's would turn any image into 13 or 17 crops of 512 pixels.
+    """
+    image_processor = load_processor(path).image_processor
+    if not getattr(image_processor, "do_image_splitting", False) or not hasattr(image_processor, "max_image_size"):
+        return {}
+    crop_size = image_processor.max_image_size["longest_edge"]
+    crop_count = max(1, round(image_size / crop_size))
+    if crop_count * crop_size >= image_processor.size["longest_edge"]:
+        return {}
+    return {"do_image_splitting": crop_count > 1, "size": {"longest_edge": crop_count * crop_size}}
+
+
 def load_model_skeleton(path: str) -> Any:
     """Return the architecture of the model at `path` on the meta device, without reading its weights."""
     try:
@@ -46,14 +55,19 @@ def load_model_skeleton(path: str) -> Any:
 
 
 def load_model(
-    path: str, dtype: str, device: torch.device, *, is_trainable: bool = False, load_in_4bit: bool = False
+    path: str, dtype: str, device: torch.device, *, is_trainable: bool = False, quantization: Quantization | None = None
 ) -> Any:
     """Load the model at `path` onto `device`. An adapter is returned as a `PeftModel` around its base model."""
+    # On H100 and later, cuDNN's attention keeps host memory for every new sequence length.
+    torch.backends.cuda.enable_cudnn_sdp(enabled=False)
     base_path = get_base_model_path(path)
     options: dict[str, Any] = {"dtype": dtype, "device_map": {"": device}}
-    if load_in_4bit:
+    if quantization:
         options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=dtype,
+            llm_int8_skip_modules=_list_layers_outside_decoder(path) if quantization == "decoder" else None,
         )
     weights_path = base_path or path
     if Path(weights_path).is_dir():  # An adapter records this path, and must load from any working directory.
@@ -62,7 +76,18 @@ def load_model(
         model = AutoModelForImageTextToText.from_pretrained(weights_path, **options)
     except (OSError, ValueError) as error:
         raise InputError(f"The model {weights_path} cannot be loaded: {error}") from None
+    for module in model.modules():
+        if getattr(module, "support_avx512bf16_for_cpu", False):
+            # bitsandbytes would repack the weights at the first evaluation, which corrupts later gradients.
+            module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
     return PeftModel.from_pretrained(model, path, is_trainable=is_trainable) if base_path else model
+
+
+def _list_layers_outside_decoder(path: str) -> list[str]:
+    model = load_model_skeleton(path)
+    decoder_modules = set(model.get_decoder().modules())
+    linear_layers = ((name, module) for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
+    return [name for name, module in linear_layers if module not in decoder_modules]
 
 
 def select_device(requested: Device, parameter_count: int) -> Literal["cuda", "cpu"]:

@@ -8,7 +8,14 @@ from typing import Any, get_args
 
 import jinja2
 
-from object_detection_vl.evaluation.records import Rollout, Run, read_runs
+from object_detection_vl.evaluation.records import (
+    VALIDATION_FILE,
+    Rollout,
+    Run,
+    describe_validation,
+    read_runs,
+    read_stage_curves,
+)
 from object_detection_vl.evaluation.statistics import (
     COUNT_BINS,
     SIZE_BINS,
@@ -41,15 +48,21 @@ def write_report(paths: Sequence[Path], output_file: Path) -> ReportSummary:
     """Write the report of the runs stored at `paths`. An existing `output_file` is replaced."""
     runs: list[RunStatistics] = []
     curve_plots = {}
+    validation_notes = []
     for path in paths:
         stored_runs, curves = read_runs(path)
         for run in stored_runs:
             if any(run.name == other.run.name for other in runs):
                 run.name += f" ({len(runs) + 1})"
             runs.append(compute_statistics(run))
+        validation = read_stage_curves(path, VALIDATION_FILE)
+        validation_notes += [
+            f"{path.resolve().name}: {describe_validation(stage, rows)}" for stage, rows in validation.items() if rows
+        ]
         for stage, rows in curves.items():
             if rows:
-                curve_plots[f"{path.resolve().name}, {stage}"] = plot_curves(rows).to_data_url()
+                scores = validation.get(stage, [])
+                curve_plots[f"{path.resolve().name}, {stage}"] = plot_curves(rows, scores).to_data_url()
     comparisons = _compare_with_earlier_runs(runs)
     compared_names = {side.run.name for comparison in comparisons for side in (comparison.before, comparison.after)}
     gallery = Gallery()
@@ -62,6 +75,7 @@ def write_report(paths: Sequence[Path], output_file: Path) -> ReportSummary:
         cards=sorted(cards, key=lambda card: (card.f1, card.reward)),
         images=gallery.load_images(),
         curve_plots=curve_plots,
+        validation_notes=validation_notes,
         count_plots={item.run.name: plot_counts(item.rollout_counts).to_data_url() for item in runs if item.reward},
         groups=_list_groups(runs),
         error_types=list(ErrorType),
@@ -72,7 +86,7 @@ def write_report(paths: Sequence[Path], output_file: Path) -> ReportSummary:
         count_errors=_count_errors,
     )
     write_atomic(output_file, page.encode(errors="replace"))
-    return ReportSummary(runs, comparisons)
+    return ReportSummary(runs, comparisons, validation_notes)
 
 
 def _compare_with_earlier_runs(runs: list[RunStatistics]) -> list[Comparison]:

@@ -24,6 +24,7 @@ GRPO_CURVE_TITLES = {
 }
 SFT_CURVE_TITLES = {"loss": "loss", "mean_token_accuracy": "token accuracy", "entropy": "entropy"}
 _COLOR = "#0072b2"
+_KEPT_COLOR = "#d55e00"
 _COLUMN_COUNT = 4
 
 
@@ -41,17 +42,25 @@ def plot_counts(counts: list[DetectionCounts]) -> EncodedImage:
     return _encode_figure(figure)
 
 
-def plot_curves(rows: CurveRows) -> EncodedImage:
-    """Plot each logged metric of one training stage against the step."""
+def plot_curves(rows: CurveRows, validation_rows: CurveRows) -> EncodedImage:
+    """Plot each logged metric of one training stage against the step, and its validation scores."""
     titles = GRPO_CURVE_TITLES if "reward" in rows[0] else SFT_CURVE_TITLES
     names = [name for name in titles if any(row.get(name) is not None for row in rows)]
-    row_count = max(1, math.ceil(len(names) / _COLUMN_COUNT))
+    row_count = max(1, math.ceil((len(names) + bool(validation_rows)) / _COLUMN_COUNT))
     figure = Figure((12, 2.4 * row_count), layout="constrained")
     for number, name in enumerate(names, 1):
         axes = figure.add_subplot(row_count, _COLUMN_COUNT, number)
         steps, values = zip(*((row["step"], row[name]) for row in rows if row.get(name) is not None))
         axes.plot(steps, values, ".-", color=_COLOR, linewidth=1, markersize=2)
         axes.set(title=titles[name], xlabel="step")
+    if validation_rows:
+        axes = figure.add_subplot(row_count, _COLUMN_COUNT, len(names) + 1)
+        axes.plot(*zip(*((row["step"], row["score"]) for row in validation_rows)), "o-", color=_COLOR, markersize=4)
+        for row in validation_rows:
+            if row.get("is_kept"):
+                axes.plot(row["step"], row["score"], "*", color=_KEPT_COLOR, markersize=14, label="kept")
+                axes.legend(frameon=False)
+        axes.set(title=validation_rows[-1]["metric"], xlabel="step")
     return _encode_figure(figure)
 
 

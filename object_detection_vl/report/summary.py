@@ -6,14 +6,15 @@ from object_detection_vl.evaluation.statistics import Comparison, RunStatistics,
 
 
 class ReportSummary(NamedTuple):
-    """The statistics of each run in a report, and the comparisons between them."""
+    """The statistics of each run in a report, the comparisons between them, and which steps training kept."""
 
     runs: list[RunStatistics]
     comparisons: list[Comparison]
+    validation_notes: list[str]
 
     def format_lines(self) -> list[str]:
         """Return the headline figures."""
-        lines = []
+        lines = list(self.validation_notes)
         for statistics in self.runs:
             run = statistics.run
             scores = "no score"

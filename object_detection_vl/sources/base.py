@@ -3,18 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+
+from PIL import Image
 
 from object_detection_vl.core.box_ops import ImageSize
 from object_detection_vl.core.boxes import Boxes
-from object_detection_vl.core.images import EncodedImage, encode_image
+from object_detection_vl.core.images import EncodedImage, encode_image, fit_image
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import format_file_stem
-from object_detection_vl.utils.hashing import compute_digest
+from object_detection_vl.utils.hashing import compute_content_digest, compute_digest
 
 if TYPE_CHECKING:
     from object_detection_vl.formats.issues import Issue
 
+THUMBNAIL_SIZE = 128
 _FINGERPRINTED_INFINITE_SAMPLES = 16
 
 
@@ -62,22 +65,26 @@ class Source(ABC):
         warnings: Sentences for the user about how the data was interpreted, such as an automatic hold-out.
         issues: The errors and warnings that concern the whole source, with their codes.
         has_automatic_holdout: Whether this package, and not the data, separates training from evaluation samples.
+        has_model_labels: Whether a model labelled any of the samples, which makes those unfit for evaluation.
         generator_version: The version of the generator that draws the samples, which exports record.
         is_thread_safe: Whether several threads may load samples at once.
         may_exceed_image_size: Whether an original image can be larger than the source's `image_size`.
         tile_size: The side of the tiles in pixels of the original images, or `None` for whole images.
-        reopen: Opens the same source again. `open_source` sets it.
+        code_digest: A digest of the user's code that makes the samples, or an empty string.
+        reopen: Opens the same source again in a worker process, for a source that cannot be pickled.
     """
 
     categories: tuple[str, ...] = ()
     warnings: Sequence[str] = ()
     issues: Sequence["Issue"] = ()
     has_automatic_holdout = False
+    has_model_labels = False
     generator_version: int | None = None
     is_thread_safe = False
     may_exceed_image_size = True
     tile_size: int | None = None
-    reopen: Callable[[], "Source"]
+    code_digest = ""
+    reopen: Callable[[], "Source"] | None = None
 
     @property
     def length(self) -> int | None:
@@ -90,7 +97,11 @@ class Source(ABC):
 
     @abstractmethod
     def get_fingerprint(self, index: int) -> SampleFingerprint:
-        """Return the ID and content digest of the sample at `index`. Built-in sources do not decode its image."""
+        """Return the ID and digest that pair the sample at `index` between runs. Built-in sources decode no image."""
+
+    def get_image_digest(self, index: int) -> str:
+        """Return a digest of the full content of the original image at `index`, whatever its name and labels."""
+        return compute_content_digest(self.load_full_resolution(index).image.tobytes())
 
     def get_sample_id(self, index: int) -> str:
         """Return the ID of the sample at `index`."""
@@ -100,14 +111,30 @@ class Source(ABC):
         """Return the sample at `index` with its image at the original size."""
         return self[index]
 
+    def load_thumbnail(self, index: int) -> Image.Image:
+        """Return the original image at `index`, reduced. It raises `InputError` if a file is missing or corrupt."""
+        return fit_image(self.load_full_resolution(index).image, THUMBNAIL_SIZE)
+
     def get_layout(self, index: int) -> SampleLayout:
         """Return the original image size and the ground truth at `index`, if possible without decoding the image."""
         sample = self.load_full_resolution(index)
         return SampleLayout(sample.image.size, sample.boxes)
 
     def get_group_key(self, index: int) -> str:
-        """Return a cheap, stable key that samples share if they derive from one image and must not be separated."""
+        """Return a cheap, stable key that samples share if they derive from one image."""
         return str(index)
+
+    def get_split_key(self, index: int) -> str:
+        """Return a key that samples share if they must stay in one split, as the frames of a video must."""
+        return self.get_group_key(index)
+
+    def is_generated(self, index: int) -> bool:
+        """Return whether the sample at `index` comes from an infinite supply, and so is never seen twice."""
+        return self.length is None
+
+    def is_model_labelled(self, index: int) -> bool:
+        """Return whether a model, and not a person or a generator, labelled the sample at `index`."""
+        return False
 
     def check_sample(self, index: int) -> None:  # noqa: B027 (an optional hook)
         """Raise `InputError` if a file of the sample at `index` is missing or corrupt."""
@@ -123,9 +150,28 @@ class Source(ABC):
         image = encode_image(sample.image)
         return EncodedSample(sample.id, stem, image, sample.image.size, sample.boxes, sample.query, sample.query_type)
 
+    def get_tiling_reference(self) -> "Source":
+        """Return the images from which every split of this source resolves `tile_size="auto"`."""
+        return self
+
+    def list_parts(self) -> list["Source"]:
+        """Return `[self]`, or the sources that this one combines."""
+        return [self]
+
     def map_parts(self, transform: Callable[["Source"], "Source"]) -> "Source":
-        """Return `transform(self)`. A source that combines others applies `transform` to each of them instead."""
+        """Return this source with `transform` applied to each of `list_parts()`."""
         return transform(self)
+
+    def map_images(self, transform: Callable[["Source"], "Source"]) -> "Source":
+        """Return this source with `transform` applied to each source of whole images that it tiles or mixes.
+
+        Splitting goes through this method, so that no wrapper can put one image on both sides.
+        """
+        return transform(self)
+
+    def list_image_sources(self) -> list["Source"]:
+        """Return the sources to which `map_images` applies its transform, in order."""
+        return [self]
 
     def iterate_evaluation_order(self) -> Iterator[int]:
         """Yield every index once, in an order whose every prefix is an unbiased sample that is the same in each run.
@@ -137,9 +183,19 @@ class Source(ABC):
         return iter(sorted(range(self.length), key=lambda index: compute_digest("order", self.get_group_key(index))))
 
     def compute_content_fingerprint(self) -> str:
-        """Return a digest of all samples of a finite source, or of the first samples of an infinite one."""
-        sample_count = _FINGERPRINTED_INFINITE_SAMPLES if self.length is None else self.length
-        return compute_digest([self.get_fingerprint(index) for index in range(sample_count)])
+        """Return a digest of the fingerprints of a finite source, or of the first ones of an infinite source."""
+        return compute_digest(list(map(self.get_fingerprint, self._list_fingerprinted_indices())))
+
+    def compute_input_digest(self) -> str:
+        """Return a digest of the full content of the images, and of the code that makes them."""
+        parts = [
+            (images.code_digest, list(map(images.get_image_digest, images._list_fingerprinted_indices())))
+            for images in self.list_image_sources()
+        ]
+        return compute_digest(self.code_digest, parts)
+
+    def _list_fingerprinted_indices(self) -> range:
+        return range(_FINGERPRINTED_INFINITE_SAMPLES if self.length is None else self.length)
 
     def __len__(self) -> int:
         if self.length is None:
@@ -153,6 +209,5 @@ class Source(ABC):
         indices = count() if self.length is None else range(self.length)
         return (self[index] for index in indices)
 
-    def __reduce__(self) -> tuple[Callable[[], "Source"], tuple[()]]:
-        # A worker process reopens the source, because custom sources and lazy dataset indexes may not be picklable.
-        return self.reopen, ()
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return (self.reopen, ()) if self.reopen else super().__reduce_ex__(protocol)

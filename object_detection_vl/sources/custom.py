@@ -2,9 +2,10 @@
 
 import hashlib
 import inspect
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, get_args, override
 
 from PIL import Image
@@ -24,105 +25,32 @@ from object_detection_vl.core.splits import (
 )
 from object_detection_vl.errors import InputError, check_choice, format_names
 from object_detection_vl.sources.base import SampleFingerprint, Source
+from object_detection_vl.sources.wrapper import SourceWrapper, SubsetSource
 from object_detection_vl.utils.hashing import compute_digest
-from object_detection_vl.utils.imports import load_callable
+from object_detection_vl.utils.imports import compute_source_digest, load_callable
 
 
-class CustomSource(Source):
-    """The samples of `samples`, an object that the factory `name` returned.
+@dataclass(frozen=True)
+class SampleValidator:
+    """Checks the samples of the factory `name`, and applies the `categories` and `queries` that it does not take."""
 
-    `holdout_split` is the part to take if the factory has no `split` parameter. `categories` and `queries` are applied
-    here if the factory does not take them.
-    """
+    name: str
+    categories: str | Sequence[str] | None
+    queries: QueryMode | None
 
-    def __init__(
-        self,
-        name: str,
-        samples: Any,
-        holdout_split: Split | None,
-        categories: str | Sequence[str] | None,
-        queries: QueryMode | None,
-    ) -> None:
-        self._name = name
-        self._samples = samples
-        self._holdout_split = holdout_split
-        self._requested_categories = categories
-        self._queries = queries
-        self._indices: Sequence[int] | None = None
-        self._group_keys: list[str] | None = None
-        if isinstance(samples, Source):
-            self.warnings = samples.warnings
-            self.may_exceed_image_size = samples.may_exceed_image_size
-            sample_count = samples.length
-        else:
-            sample_count = len(samples) if hasattr(samples, "__len__") else None
-        if sample_count is not None:
-            self._indices = self._select_indices(sample_count)
-
-    @property
-    @override
-    def length(self) -> int | None:
-        return None if self._indices is None else len(self._indices)
-
-    @override
-    def __getitem__(self, index: int) -> Sample:
-        original_index = self._get_original_index(index)
-        return self._validate_sample(self._samples[original_index], original_index)
-
-    @override
-    def load_full_resolution(self, index: int) -> Sample:
-        if not isinstance(self._samples, Source):
-            return self[index]
-        original_index = self._get_original_index(index)
-        return self._validate_sample(self._samples.load_full_resolution(original_index), original_index)
-
-    @override
-    def get_fingerprint(self, index: int) -> SampleFingerprint:
-        # The optional fields are added only if they are set, so that the digests of stored runs stay valid.
-        if isinstance(self._samples, Source):
-            sample_id, digest = self._samples.get_fingerprint(self._get_original_index(index))
-            settings = [self._requested_categories, *filter(None, [self._queries])]
-            return SampleFingerprint(sample_id, compute_digest(digest, *settings))
-        sample = self[index]
-        content = [_hash_pixels(sample), sample.boxes.to_records(with_ignored=True), sample.categories]
-        return SampleFingerprint(
-            sample.id, compute_digest(*content, *filter(None, [sample.query, sample.has_captions]))
-        )
-
-    @override
-    def get_group_key(self, index: int) -> str:
-        original_index = self._get_original_index(index)
-        return self._group_keys[original_index] if self._group_keys else str(original_index)
-
-    def _select_indices(self, sample_count: int) -> Sequence[int]:
-        split = self._holdout_split
-        if split is None or sample_count == 0:
-            return range(sample_count)
-        if getattr(self._samples[0], "query", None):  # The queries about one image must stay in one split.
-            samples = (self._validate_sample(self._samples[index], index) for index in range(sample_count))
-            self._group_keys = list(map(_hash_pixels, samples))
-            return [index for index, flag in enumerate(select_holdout(self._group_keys)) if flag == (split == "val")]
-        held_out_count = math.ceil(sample_count / HOLDOUT_INTERVAL)
-        length = held_out_count if split == "val" else sample_count - held_out_count
-        return [get_interleaved_index(index, split) for index in range(length)]
-
-    def _get_original_index(self, index: int) -> int:
-        if self._indices is not None:
-            return self._indices[index]
-        return get_interleaved_index(index, self._holdout_split) if self._holdout_split else index
-
-    def _validate_sample(self, sample: object, original_index: int) -> Sample:
-        location = f"{self._name}, sample {original_index}"
+    def __call__(self, sample: object, index: int) -> Sample:
+        """Return the valid sample, or raise `InputError` about the one at `index`."""
+        location = f"{self.name}, sample {index}"
         if not (
             isinstance(sample, Sample) and isinstance(sample.image, Image.Image) and isinstance(sample.boxes, Boxes)
         ):
             expected = "odvl.Sample(id, a PIL image, odvl.Boxes, categories)"
             raise InputError(f"{location} must be an {expected}, got {sample!r:.100}.")
-        if self._queries == "captions":
+        if self.queries == "captions":
             sample = replace(sample, has_captions=True, categories=())
-        elif self._queries == "categories":
+        elif self.queries == "categories":
             sample = replace(sample, has_captions=False, query=None, query_type="")
-        elif self._queries == "referring" and not sample.query:
+        elif self.queries == "referring" and not sample.query:
             raise InputError(f"{location} has no query, which queries='referring' needs.")
         has_free_labels = bool(sample.query or sample.has_captions)
         if isinstance(sample.categories, str) or not (sample.categories or has_free_labels):
@@ -130,7 +58,7 @@ class CustomSource(Source):
         boxes = sample.boxes
         if (boxes.areas <= 0).any():
             raise InputError(f"{location} has the empty box {boxes.xyxy[boxes.areas.argmin()].tolist()}. Remove it.")
-        categories = select_categories(self._requested_categories, sample.categories)
+        categories = select_categories(self.categories, sample.categories)
         if not has_free_labels:
             if unknown := set(map(normalize_label, boxes.labels)) - set(map(normalize_label, sample.categories)):
                 raise InputError(f"{location} has boxes labeled {format_names(unknown)}. Add those to its categories.")
@@ -141,10 +69,112 @@ class CustomSource(Source):
         )
 
 
+class SequenceSource(Source):
+    """The items of `samples`, any object with `__getitem__` that a factory returned."""
+
+    open_training_split: Callable[[], Source] | None = None
+
+    def __init__(self, samples: Any, validate: SampleValidator) -> None:
+        self._samples = samples
+        self._last_sample: tuple[int, Sample] | None = None
+        self._validate = validate
+
+    @property
+    @override
+    def length(self) -> int | None:
+        return len(self._samples) if hasattr(self._samples, "__len__") else None
+
+    @override
+    def __getitem__(self, index: int) -> Sample:
+        return self._validate(self._samples[index], index)
+
+    @override
+    def load_full_resolution(self, index: int) -> Sample:
+        # A sample's digest, thumbnail and layout are requested in turn, and a factory may be slow.
+        if self._last_sample is None or self._last_sample[0] != index:
+            self._last_sample = index, self[index]
+        return self._last_sample[1]
+
+    @override
+    def get_fingerprint(self, index: int) -> SampleFingerprint:
+        sample = self.load_full_resolution(index)
+        content = [_hash_pixels(sample), sample.boxes.to_records(with_ignored=True), sample.categories]
+        # The optional fields are added only if they are set, so that the digests of stored runs stay valid.
+        optional_content = filter(None, [sample.query, sample.has_captions])
+        return SampleFingerprint(sample.id, compute_digest(*content, *optional_content))
+
+    @override
+    def get_group_key(self, index: int) -> str:
+        if not self._has_derived_samples:
+            return str(index)
+        sample = self[index]
+        return sample.tile.image_id if sample.tile else _hash_pixels(sample)
+
+    @override
+    def get_tiling_reference(self) -> Source:
+        if self.open_training_split:
+            with suppress(Exception):  # A factory may have only an evaluation split.
+                return self.open_training_split() or self
+        return self
+
+    @cached_property
+    def _has_derived_samples(self) -> bool:
+        """Whether the samples are tiles or queries, several of which come from one image."""
+        first_sample = self._samples[0]
+        return bool(getattr(first_sample, "tile", None) or getattr(first_sample, "query", None))
+
+
+class ValidatedSource(SourceWrapper):
+    """A `Source` that a factory returned, such as the result of `open_source`."""
+
+    def __init__(self, source: Source, validate: SampleValidator) -> None:
+        super().__init__([source])
+        self.categories = select_categories(validate.categories, source.categories) if source.categories else ()
+        self._validate = validate
+
+    @property
+    @override
+    def length(self) -> int | None:
+        return self.sources[0].length
+
+    @override
+    def locate_sample(self, index: int) -> tuple[Source, int]:
+        return self.sources[0], index
+
+    @override
+    def replace_sources(self, sources: Sequence[Source]) -> Source:
+        source = ValidatedSource(sources[0], self._validate)
+        source.code_digest = self.code_digest
+        return source
+
+    @override
+    def convert_sample(self, sample: Sample, index: int) -> Sample:
+        return self._validate(sample, index)
+
+    @override
+    def get_fingerprint(self, index: int) -> SampleFingerprint:
+        sample_id, digest = super().get_fingerprint(index)
+        settings = [self._validate.categories, *filter(None, [self._validate.queries])]
+        return SampleFingerprint(sample_id, compute_digest(digest, *settings))
+
+    @override
+    def iterate_evaluation_order(self) -> Iterator[int]:
+        return self.sources[0].iterate_evaluation_order()
+
+    @override
+    def get_tiling_reference(self) -> Source:
+        return self.sources[0].get_tiling_reference()
+
+    # These build on `load_full_resolution`, so that they have only the selected categories.
+    get_layout = Source.get_layout
+    load_encoded_sample = Source.load_encoded_sample
+
+
 def open_custom_source(name: str, split: str | None, options: dict[str, Any]) -> Source:
     """Call the factory `name` with `options`, and with `split` if it has that parameter."""
     factory = load_callable(name)
     parameters = inspect.signature(factory).parameters
+    requested_options = options
     options = dict(options)
     if "image_size" not in parameters:
         options.pop("image_size", None)
@@ -168,9 +198,34 @@ def open_custom_source(name: str, split: str | None, options: dict[str, Any]) ->
     samples = factory(**options)
     if not hasattr(samples, "__getitem__"):
         raise InputError(f"{name} must return an object that gives a Sample for an index, got {samples!r:.100}.")
-    source = CustomSource(name, samples, holdout_split, categories, queries)
+    validate = SampleValidator(name, categories, queries)
+    source = ValidatedSource(samples, validate) if isinstance(samples, Source) else SequenceSource(samples, validate)
+    source.code_digest += compute_source_digest(name)
     source.has_automatic_holdout = "split" not in parameters
-    return source
+    source.reopen = partial(open_custom_source, name, split if "split" in parameters else None, requested_options)
+    if isinstance(source, SequenceSource) and options.get("split", "train") != "train":
+        source.open_training_split = partial(open_custom_source, name, "train", requested_options)
+    if holdout_split is None:
+        return source
+    selected = source.map_images(partial(_select_holdout_split, holdout_split))
+    selected.has_automatic_holdout = True
+    return selected
+
+
+def _select_holdout_split(split: Split, images: Source) -> Source:
+    """Hold out every fifth sample, or a fifth of the groups if any samples share one."""
+    if images.length is None:
+        return SubsetSource(images, partial(get_interleaved_index, split=split))
+    keys = list(map(images.get_split_key, range(images.length)))
+    is_held_out = [index % HOLDOUT_INTERVAL == 0 for index in range(images.length)]
+    if len(set(keys)) < len(keys):
+        is_held_out = select_holdout(keys)
+    indices = [
+        index
+        for index, flag in enumerate(is_held_out)
+        if (flag and not images.is_model_labelled(index)) == (split == "val")
+    ]
+    return SubsetSource(images, indices)
 
 
 def _hash_pixels(sample: Sample) -> str:

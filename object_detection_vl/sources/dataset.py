@@ -4,10 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, get_args, override
+from typing import Any, NamedTuple, get_args, override
 
-from object_detection_vl.config import LabelOrientation, QueryMode
+from PIL import Image
+
+from object_detection_vl.config import DEFAULT_MAX_CATEGORIES, LabelOrientation, QueryMode
 from object_detection_vl.core.boxes import Boxes
+from object_detection_vl.core.image_digests import compute_image_content_digest
 from object_detection_vl.core.images import (
     ImageFile,
     ImageHeader,
@@ -16,6 +19,7 @@ from object_detection_vl.core.images import (
     read_header,
     read_image,
 )
+from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import format_file_stem
 from object_detection_vl.errors import InputError, check_choice
@@ -23,16 +27,22 @@ from object_detection_vl.formats.base import Annotation, DatasetIndex, ImageReco
 from object_detection_vl.formats.discovery import finalize_index, read_directory
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
 from object_detection_vl.formats.normalization import normalize_annotations
+from object_detection_vl.formats.own_outputs import find_model_labelled_records
 from object_detection_vl.formats.parquet import read_hub_dataset
-from object_detection_vl.sources.base import EncodedSample, SampleFingerprint, SampleInspection, SampleLayout, Source
+from object_detection_vl.sources.base import (
+    THUMBNAIL_SIZE,
+    EncodedSample,
+    SampleFingerprint,
+    SampleInspection,
+    SampleLayout,
+    Source,
+)
 from object_detection_vl.sources.dataset_labels import LabelSpace
 from object_detection_vl.sources.dataset_splits import SplitAssignment
 from object_detection_vl.utils.hashing import compute_digest
 
-DEFAULT_MAX_CATEGORIES = 40
 _HUB_ID_PATTERN = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".yaml", ".yml", ".xml", ".parquet", ".toml", ".zip")
-_CHECKED_IMAGE_SIZE = 64
 
 
 class Dataset:
@@ -52,7 +62,7 @@ class Dataset:
         categories: str | Sequence[str] | None = None,
         queries: QueryMode | None = None,
         rename: Mapping[str, str] | None = None,
-        max_categories: int = DEFAULT_MAX_CATEGORIES,
+        max_categories: int | None = None,
         source_format: str | None = None,
         box_format: str | None = None,
         columns: Mapping[str, str] | None = None,
@@ -61,7 +71,7 @@ class Dataset:
         subset: str | None = None,
         image_size: int | None = None,
     ) -> None:
-        if max_categories < 1:
+        if max_categories is not None and max_categories < 1:
             raise InputError(f"max_categories must be at least 1, got {max_categories}.")
         if label_orientation:
             check_choice("label_orientation", label_orientation, get_args(LabelOrientation))
@@ -79,23 +89,32 @@ class Dataset:
         self.labels = LabelSpace(self.index, name, categories, rename or {}, queries)
         if not (self.labels.categories or self.labels.has_captions or self.labels.has_queries or errors):
             raise DatasetError(IssueCode.NO_BOXES, f"{name} has no categories to request. Add some boxes.")
-        self._splits = SplitAssignment(self.index, name, self.labels.excluded_indices)
+        self.model_labelled_indices = find_model_labelled_records(Path(name).expanduser(), self.index)
+        self.splits = SplitAssignment(
+            self.index, name, self.load_thumbnail, self.labels.excluded_indices, self.model_labelled_indices
+        )
         self.issues = [*self.index.issues, *self.labels.issues]
+
+    def load_thumbnail(self, record_index: int) -> Image.Image:
+        """Return the reduced image of a record."""
+        record = self.index.get_record(record_index)
+        file = record.find_image()
+        return read_image(file, _get_image_name(record, file), THUMBNAIL_SIZE)
 
     def open_split(self, split: str | None) -> "DatasetSource":
         """Return the samples of `split`. See `open_source` for its values."""
-        indices, issues = self._splits.select_indices(split)
-        return DatasetSource(self, indices, [*self.issues, *issues], has_automatic_holdout=self._splits.is_automatic)
+        indices, issues = self.splits.select_indices(split)
+        return DatasetSource(self, indices, [*self.issues, *issues], has_automatic_holdout=self.splits.is_automatic)
 
     def open_splits(self) -> dict[str, Source]:
         """Return every split by name, including an automatic hold-out."""
-        issues = self._splits.list_issues()
+        issues = self.splits.list_issues()
         if self._strict and (error := next((issue for issue in issues if issue.is_error), None)):
             raise error.to_error()
-        has_automatic_holdout = self._splits.is_automatic or self.index.has_exported_holdout
+        has_automatic_holdout = self.splits.is_automatic or self.index.has_exported_holdout
         return {
             split: DatasetSource(self, indices, [*self.issues, *issues], has_automatic_holdout=has_automatic_holdout)
-            for split, indices in (self._splits.indices_by_split or {"": []}).items()
+            for split, indices in (self.splits.indices_by_split or {"": []}).items()
         }
 
 
@@ -120,6 +139,7 @@ class DatasetSource(Source):
         self.issues = issues
         self.warnings = [issue.message for issue in issues if not issue.is_error]
         self.has_automatic_holdout = has_automatic_holdout
+        self.has_model_labels = not dataset.model_labelled_indices.isdisjoint(indices)
         self._dataset = dataset
         self._indices = indices
 
@@ -161,7 +181,28 @@ class DatasetSource(Source):
 
     @override
     def check_sample(self, index: int) -> None:
-        self._decode_sample(self._load_record(index), _CHECKED_IMAGE_SIZE)
+        self._decode_sample(self._load_record(index), THUMBNAIL_SIZE)
+
+    @override
+    def get_split_key(self, index: int) -> str:
+        return self._split_keys[index]
+
+    @override
+    def get_image_digest(self, index: int) -> str:
+        return compute_image_content_digest(self._dataset.index.get_record(self._indices[index]).find_image())
+
+    @override
+    def load_thumbnail(self, index: int) -> Image.Image:
+        return self._dataset.load_thumbnail(self._indices[index])
+
+    @override
+    def is_model_labelled(self, index: int) -> bool:
+        return self._indices[index] in self._dataset.model_labelled_indices
+
+    @override
+    def get_tiling_reference(self) -> Source:
+        training_indices = self._dataset.splits.indices_by_split.get("train") or self._indices
+        return DatasetSource(self._dataset, training_indices, [], has_automatic_holdout=self.has_automatic_holdout)
 
     @override
     def inspect_sample(self, index: int) -> SampleInspection:
@@ -193,6 +234,10 @@ class DatasetSource(Source):
     def _group_keys(self) -> list[str]:
         return list(map(self._dataset.index.get_group_key, self._indices))
 
+    @cached_property
+    def _split_keys(self) -> list[str]:
+        return self._dataset.splits.list_split_keys(self._indices)
+
     def _load_record(self, index: int) -> _LoadedRecord:
         record = self._dataset.index.get_record(self._indices[index])
         file = record.find_image()
@@ -207,7 +252,9 @@ class DatasetSource(Source):
     def _build_request(self, loaded: _LoadedRecord) -> tuple[Boxes, tuple[str, ...]]:
         """Return the ground truth and the categories of a record's prompt."""
         labels = self._dataset.labels
-        categories = labels.sample_categories(loaded.record.id, loaded.annotations, self._dataset.max_categories)
+        label_count = len({annotation.label for annotation in loaded.annotations})
+        max_count = self._dataset.max_categories or max(DEFAULT_MAX_CATEGORIES, label_count)
+        categories = labels.sample_categories(loaded.record.id, loaded.annotations, max_count)
         return labels.build_boxes(loaded.annotations, categories), categories
 
     def _decode_sample(self, loaded: _LoadedRecord, max_side: int | None) -> Sample:
@@ -222,6 +269,23 @@ class DatasetSource(Source):
             query_type=loaded.record.query_type if query else "",
             has_captions=self._dataset.labels.has_captions,
         )
+
+
+def select_present_labels(name: str, defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Return `defaults` with only those `rename` keys and `categories` that the dataset `name` has.
+
+    If it has none of the categories they all remain, so that opening it fails and lists its own.
+    """
+    settings = defaults | options
+    if not (defaults.get("rename") or defaults.get("categories")):
+        return defaults
+    read_options = ReadOptions(settings.get("box_format"), settings.get("subset"), settings.get("columns"))
+    index = _read_index(name, settings.get("source_format"), settings.get("image_root"), read_options)
+    labels = set(map(normalize_label, index.labels))
+    rename = {old: new for old, new in (settings.get("rename") or {}).items() if normalize_label(old) in labels}
+    labels = (labels - set(map(normalize_label, rename))) | set(map(normalize_label, rename.values()))
+    categories = [category for category in defaults.get("categories") or () if normalize_label(category) in labels]
+    return defaults | {"rename": rename or None, "categories": categories or defaults.get("categories")}
 
 
 def _get_image_name(record: ImageRecord, file: ImageFile) -> str:

@@ -1,14 +1,19 @@
 """Assign the records of a dataset to splits, with an automatic hold-out where it has no evaluation split."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from itertools import compress
 from posixpath import basename, splitext
+
+from PIL import Image
 
 from object_detection_vl.core.splits import ALL_SPLITS, EVALUATION, SPLIT_NAMES, UNSPLIT, select_holdout
 from object_detection_vl.errors import format_names
 from object_detection_vl.formats.base import DatasetIndex, remove_query_suffix
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
+from object_detection_vl.sources.related_images import list_split_keys
+from object_detection_vl.utils.manifest import MANIFEST_FILE
 
 _SPLIT_ORDER = ("train", "val", "test")
 
@@ -16,11 +21,22 @@ _SPLIT_ORDER = ("train", "val", "test")
 class SplitAssignment:
     """The splits of the dataset `name`, without the records at `excluded_indices`.
 
+    `load_thumbnail` returns a record's image. The records at `model_labelled_indices` are only for training.
+
     Attributes:
         is_automatic: Whether the dataset has no evaluation split, so that `val` is held out from its training images.
     """
 
-    def __init__(self, index: DatasetIndex, name: str, excluded_indices: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        index: DatasetIndex,
+        name: str,
+        load_thumbnail: Callable[[int], Image.Image],
+        excluded_indices: Collection[int],
+        model_labelled_indices: Collection[int],
+    ) -> None:
+        self._load_thumbnail = load_thumbnail
+        self._model_labelled_indices = model_labelled_indices
         self._index = index
         self._name = name
         # An unlabeled `val` split must not be replaced silently. An unlabeled `test` split is common, and is skipped.
@@ -31,21 +47,25 @@ class SplitAssignment:
         # Without an evaluation split, `train` may be only a class directory beside `bus` and `car`.
         fallback_split = UNSPLIT if "train" in named and not self.is_automatic else "train"
         self._declared: dict[str, list[int]] = defaultdict(list)
-        for position, split in enumerate(index.splits):
-            if split not in index.unlabeled_splits and position not in excluded_indices:
-                self._declared[split or fallback_split].append(position)
+        for record_index, split in enumerate(index.splits):
+            if split not in index.unlabeled_splits and record_index not in excluded_indices:
+                self._declared[split or fallback_split].append(record_index)
 
     @cached_property
     def indices_by_split(self) -> dict[str, list[int]]:
-        """The record indices of each non-empty split. The name is empty if too few images exist to hold any out."""
+        """The record indices of each split. The name is empty if too few images exist to hold any out."""
         splits = dict(self._declared)
         if self.is_automatic and (training := splits.pop("train", None)):
-            is_held_out = select_holdout(self._list_holdout_keys(training))
-            if any(is_held_out):
-                splits["train"] = [position for position, flag in zip(training, is_held_out) if not flag]
-                splits["val"] = [position for position, flag in zip(training, is_held_out) if flag]
+            keys = self.list_split_keys(training)
+            eligible_keys = [key for key, index in zip(keys, training) if index not in self._model_labelled_indices]
+            held_out_keys = set(compress(eligible_keys, select_holdout(eligible_keys)))
+            if held_out_keys or not eligible_keys:
+                splits["train"] = [index for index, key in zip(training, keys) if key not in held_out_keys]
+                splits["val"] = [index for index, key in zip(training, keys) if key in held_out_keys]
             else:
                 splits[""] = training
+        for split in splits.keys() & {"val", "test"}:
+            splits[split] = [index for index in splits[split] if index not in self._model_labelled_indices]
         return {split: splits[split] for split in sorted(splits, key=lambda name: (*_SPLIT_ORDER, name).index(name))}
 
     def select_indices(self, requested: str | None) -> tuple[list[int], list[Issue]]:
@@ -59,7 +79,7 @@ class SplitAssignment:
         if split == ALL_SPLITS:
             if requested and (error := next((issue for issue in self._list_unlabeled() if issue.is_error), None)):
                 raise error.to_error()
-            indices = sorted(position for indices in self._declared.values() for position in indices)
+            indices = sorted(record_index for indices in self._declared.values() for record_index in indices)
             return indices, self._list_skipped()
         if split in unlabeled:
             raise DatasetError(IssueCode.MISSING_SPLIT, f"{unlabeled[split]} Add the labels, or remove the split.")
@@ -75,12 +95,19 @@ class SplitAssignment:
         """Return the errors and warnings about all splits."""
         return [*self._list_unlabeled(), *self._describe_assignment(), *self._find_shared_originals()]
 
-    def _list_holdout_keys(self, positions: list[int]) -> list[str]:
+    def list_split_keys(self, indices: Sequence[int]) -> list[str]:
+        """Return a key for each record at `indices`, which the records that must stay in one split share."""
+        names = self._list_original_names(indices)
+        return list_split_keys(names, lambda number: self._load_thumbnail(indices[number]))
+
+    def _list_original_names(self, indices: Sequence[int]) -> list[str]:
         """Return the group keys. A copy takes its original's key, even with another directory or suffix."""
-        keys = list(map(self._index.get_group_key, positions))
+        keys = list(map(self._index.get_group_key, indices))
         if self._index.get_original_name:
             return keys
-        original_keys = {key for key, position in zip(keys, positions) if self._index.ids[position].startswith(key)}
+        original_keys = {
+            key for key, record_index in zip(keys, indices) if self._index.ids[record_index].startswith(key)
+        }
         if original_keys.issuperset(keys):
             return keys
         originals_by_stem = defaultdict(list)
@@ -108,10 +135,16 @@ class SplitAssignment:
         if "" in splits:
             return [Issue(IssueCode.INTERPRETATION, self._describe_single_group())]
         if UNSPLIT in splits:
-            names = format_names((self._index.ids[position] for position in splits[UNSPLIT]), 3)
+            names = format_names((self._index.ids[record_index] for record_index in splits[UNSPLIT]), 3)
             return [
                 Issue(IssueCode.SKIPPED_DATA, f"{self._name} has images in no split, which only `all` has: {names}.")
             ]
+        if self._model_labelled_indices:
+            message = (
+                f"{len(self._model_labelled_indices)} images of {self._name} are model-labelled, so they are only for "
+                f"training. After correcting them, remove labelled_by_model from their {MANIFEST_FILE}."
+            )
+            return [Issue(IssueCode.INTERPRETATION, message)]
         if self.is_automatic and "val" in splits:
             message = (
                 f"{self._name} has no evaluation split, so {len(splits['val'])} of its {len(self._declared['train'])} "
@@ -127,10 +160,10 @@ class SplitAssignment:
         splits_by_name = defaultdict(set)
         derived_names = set()
         for split, indices in self._declared.items():
-            for position in indices:
-                key = self._index.get_group_key(position)
+            for record_index in indices:
+                key = self._index.get_group_key(record_index)
                 splits_by_name[basename(key)].add(split)
-                if key != remove_query_suffix(self._index.ids[position]):
+                if key != remove_query_suffix(self._index.ids[record_index]):
                     derived_names.add(basename(key))
         shared = sorted(name for name in derived_names if len(splits_by_name[name]) > 1)
         message = f"Pages or copies of {format_names(shared, 5)} are in several splits, which inflates scores."

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from object_detection_vl import facades
 from object_detection_vl.config import DEFAULT_IMAGE_SIZE, DEFAULT_SOURCE, TileSize
 from object_detection_vl.core.splits import ALL_SPLITS, EVALUATION
 from object_detection_vl.errors import InputError, format_names
@@ -16,7 +15,7 @@ from object_detection_vl.sources.custom import open_custom_source
 from object_detection_vl.sources.generated import FacadeSource
 from object_detection_vl.sources.mix import MixSource, read_mix_file
 from object_detection_vl.sources.tiled import apply_tiling
-from object_detection_vl.utils.imports import IMPORT_PATH_PATTERN
+from object_detection_vl.utils.imports import IMPORT_PATH_PATTERN, load_callable
 
 SourceName = str | os.PathLike[str]
 
@@ -36,9 +35,7 @@ def open_source(source: SourceName = DEFAULT_SOURCE, split: str | None = None, *
         settings = read_mix_file(Path(name)) | settings
     tile_size = settings.pop("tile_size", "none")
     images = _open_images(name, split, settings)
-    opened = tile_source(images, tile_size, settings.get("image_size", DEFAULT_IMAGE_SIZE), split)
-    opened.reopen = partial(open_source, source, split, **options)
-    return opened
+    return tile_source(images, tile_size, settings.get("image_size", DEFAULT_IMAGE_SIZE), split)
 
 
 def open_splits(source: SourceName, *, strict: bool = True, **options: Any) -> dict[str, Source]:
@@ -82,11 +79,33 @@ def tile_source(source: Source, tile_size: TileSize, image_size: int, split: str
     return source if tile_size == "none" else source.map_parts(tile_part)
 
 
+def select_applicable_options(source: SourceName, defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of `defaults` that applies to `source` when it is opened with `options`.
+
+    `defaults` come from elsewhere, such as a trained model, so the source need not have every setting or label.
+    """
+    name = os.fspath(source)
+    if IMPORT_PATH_PATTERN.fullmatch(name):
+        accepted = {"categories", "queries", *inspect.signature(load_callable(name)).parameters}
+    elif _is_dataset(name):
+        from object_detection_vl.sources.dataset import Dataset, select_present_labels
+
+        accepted = set(_list_keyword_parameters(Dataset))
+        defaults = select_present_labels(name, defaults, options)
+    else:
+        accepted = set(_list_keyword_parameters(FacadeSource if name == DEFAULT_SOURCE else MixSource.from_settings))
+    return {key: value for key, value in _remove_unset(defaults).items() if key in accepted or key == "tile_size"}
+
+
 def _open_images(name: str, split: str | None, options: dict[str, Any]) -> Source:
+    images = _create_source(name, split, options)
+    images.reopen = partial(_open_images, name, split, options)
+    return images
+
+
+def _create_source(name: str, split: str | None, options: dict[str, Any]) -> Source:
     if name == DEFAULT_SOURCE:
-        source = FacadeSource(split, **_validate_options(FacadeSource, name, options))
-        source.generator_version = facades.VERSION
-        return source
+        return FacadeSource(split, **_validate_options(FacadeSource, name, options))
     if _is_dataset(name):
         from object_detection_vl.sources.dataset import Dataset  # It imports the format modules.
 
@@ -119,8 +138,12 @@ def _remove_unset(options: dict[str, Any]) -> dict[str, Any]:
 
 def _validate_options(factory: Callable[..., Any], name: str, options: dict[str, Any]) -> dict[str, Any]:
     """Return `options`, or raise `InputError` if one is not a keyword-only parameter of `factory`."""
-    parameters = inspect.signature(factory).parameters.values()
-    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    known = _list_keyword_parameters(factory)
     if unknown := sorted(options.keys() - set(known)):
         raise InputError(f"The source {name} has no setting {format_names(unknown)}. It takes: {format_names(known)}.")
     return options
+
+
+def _list_keyword_parameters(factory: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(factory).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]

@@ -37,6 +37,7 @@ class FacadeSource(Source):
         self.categories = select_categories(categories, CATEGORIES)
         self._split = resolve_split(split)
         self._seed = seed
+        self.generator_version = VERSION
         self._config = GeneratorConfig(
             categories=self.categories,
             style=style,
@@ -70,3 +71,13 @@ class FacadeSource(Source):
     @override
     def get_fingerprint(self, index: int) -> SampleFingerprint:
         return SampleFingerprint(f"facades-{self._seed}-{self._split}-{index}", self._digest)
+
+    @override
+    def get_image_digest(self, index: int) -> str:
+        return compute_digest(self.get_fingerprint(index))
+
+    @override
+    def get_tiling_reference(self) -> Source:
+        settings = asdict(self._config)
+        del settings["disabled_features"]
+        return FacadeSource("train", seed=self._seed, **settings)

@@ -2,9 +2,10 @@
 
 import math
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self, override
 
@@ -12,39 +13,34 @@ import msgspec
 import numpy as np
 
 from object_detection_vl.config import DEFAULT_SOURCE, QueryMode
-from object_detection_vl.core.labels import deduplicate_labels
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import ALL_SPLITS, EVALUATION, Split, create_seed_sequence, resolve_split
 from object_detection_vl.errors import InputError
-from object_detection_vl.sources.base import EncodedSample, SampleFingerprint, SampleInspection, SampleLayout, Source
+from object_detection_vl.sources.base import EncodedSample, SampleFingerprint, Source
+from object_detection_vl.sources.wrapper import SourceWrapper
 from object_detection_vl.utils.files import read_text
 from object_detection_vl.utils.hashing import compute_digest
 
 _SEED_STREAM = 1
 
 
-class MixSource(Source):
+class MixSource(SourceWrapper):
     """Samples drawn from `parts` by weight, without end.
 
     Outside training, a mix of finite parts has each of their samples once instead.
     """
 
     def __init__(self, parts: Sequence[Source], weights: Sequence[float], split: Split, seed: int) -> None:
-        self._parts = parts
+        super().__init__(parts)
+        self.has_automatic_holdout = False
         self._weights = weights
-        self._probabilities = np.array(weights) / sum(weights)
+        used_weights = np.array([weight if part else 0 for part, weight in zip(parts, weights)])
+        self._probabilities = used_weights / (used_weights.sum() or 1)
         self._split = split
         self._seed = seed
-        self._positions = None
-        if split != "train" and all(part.length is not None for part in parts):
-            self._positions = [(number, index) for number, part in enumerate(parts) for index in range(len(part))]
-        if all(part.categories for part in parts):
-            self.categories = tuple(deduplicate_labels(name for part in parts for name in part.categories))
-        self.warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
-        self.issues = [issue for part in parts for issue in part.issues]
-        self.may_exceed_image_size = any(part.may_exceed_image_size for part in parts)
-        self.tile_size = next((part.tile_size for part in parts if part.tile_size), None)
-        self.generator_version = next((part.generator_version for part in parts if part.generator_version), None)
+        self._locations = None
+        if not any(parts) or (split != "train" and all(part.length is not None for part in parts)):
+            self._locations = [(number, index) for number, part in enumerate(parts) for index in range(len(part))]
 
     @classmethod
     def from_settings(
@@ -85,86 +81,80 @@ class MixSource(Source):
     @property
     @override
     def length(self) -> int | None:
-        return None if self._positions is None else len(self._positions)
+        return None if self._locations is None else len(self._locations)
 
     @override
-    def __getitem__(self, index: int) -> Sample:
-        part, part_index = self._locate_sample(index)
-        return self._prefix_sample(part[part_index], index)
+    def locate_sample(self, index: int) -> tuple[Source, int]:
+        if self._locations is not None:
+            part_number, part_index = self._locations[index]
+            return self.sources[part_number], part_index
+        rng = np.random.default_rng(create_seed_sequence(self._seed, self._split, index, _SEED_STREAM))
+        part = self.sources[rng.choice(len(self.sources), p=self._probabilities)]
+        return part, index if part.length is None else int(rng.integers(part.length))
 
     @override
-    def load_full_resolution(self, index: int) -> Sample:
-        part, part_index = self._locate_sample(index)
-        return self._prefix_sample(part.load_full_resolution(part_index), index)
+    def replace_sources(self, sources: Sequence[Source]) -> Source:
+        return MixSource(sources, self._weights, self._split, self._seed)
+
+    @override
+    def convert_sample(self, sample: Sample, index: int) -> Sample:
+        prefix = self._get_id_prefix(index)
+        tile = sample.tile and msgspec.structs.replace(sample.tile, image_id=prefix + sample.tile.image_id)
+        return replace(sample, id=prefix + sample.id, tile=tile)
 
     @override
     def get_fingerprint(self, index: int) -> SampleFingerprint:
-        part, part_index = self._locate_sample(index)
-        sample_id, digest = part.get_fingerprint(part_index)
+        sample_id, digest = super().get_fingerprint(index)
         return SampleFingerprint(self._get_id_prefix(index) + sample_id, digest)
 
     @override
-    def get_layout(self, index: int) -> SampleLayout:
-        part, part_index = self._locate_sample(index)
-        return part.get_layout(part_index)
-
-    @override
     def get_group_key(self, index: int) -> str:
-        part, part_index = self._locate_sample(index)
-        return f"{self._parts.index(part)}/{part.get_group_key(part_index)}"
-
-    @override
-    def check_sample(self, index: int) -> None:
-        part, part_index = self._locate_sample(index)
-        part.check_sample(part_index)
-
-    @override
-    def inspect_sample(self, index: int) -> SampleInspection:
-        part, part_index = self._locate_sample(index)
-        inspection = part.inspect_sample(part_index)
-        return inspection._replace(sample=inspection.sample and self._prefix_sample(inspection.sample, index))
+        return f"{self.sources.index(self.locate_sample(index)[0])}/{super().get_group_key(index)}"
 
     @override
     def load_encoded_sample(self, index: int) -> EncodedSample:
-        part, part_index = self._locate_sample(index)
-        sample = part.load_encoded_sample(part_index)
+        sample = super().load_encoded_sample(index)
         return sample._replace(id=self._get_id_prefix(index) + sample.id)
 
     @override
+    def list_parts(self) -> list[Source]:
+        return list(self.sources)
+
+    @override
     def map_parts(self, transform: Callable[[Source], Source]) -> Source:
-        return MixSource(list(map(transform, self._parts)), self._weights, self._split, self._seed)
+        return self.replace_sources(list(map(transform, self.sources)))
+
+    @override
+    def iterate_evaluation_order(self) -> Iterator[int]:
+        if self._locations is None or not self.tile_size:
+            return super().iterate_evaluation_order()
+        # Each part orders its own tiles, and the parts alternate in proportion to their lengths.
+        offsets = accumulate(map(len, self.sources), initial=0)
+        ranked = [
+            (rank / len(part), offset + index)
+            for part, offset in zip(self.sources, offsets)
+            for rank, index in enumerate(part.iterate_evaluation_order())
+        ]
+        return (index for _, index in sorted(ranked))
 
     @override
     def compute_content_fingerprint(self) -> str:
-        digests = [part.compute_content_fingerprint() for part in self._parts]
+        digests = [part.compute_content_fingerprint() for part in self.sources]
         return compute_digest(digests, self._probabilities.tolist(), self._split, self._seed)
-
-    def _locate_sample(self, index: int) -> tuple[Source, int]:
-        if self._positions is not None:
-            part_number, part_index = self._positions[index]
-            return self._parts[part_number], part_index
-        rng = np.random.default_rng(create_seed_sequence(self._seed, self._split, index, _SEED_STREAM))
-        part = self._parts[rng.choice(len(self._parts), p=self._probabilities)]
-        return part, index if part.length is None else int(rng.integers(part.length))
 
     @cached_property
     def _id_prefixes(self) -> list[str]:
         """For each finite part, a prefix for its IDs if an earlier part has any of them."""
         prefixes = []
         seen: set[str] = set()
-        for number, part in enumerate(self._parts, 1):
+        for number, part in enumerate(self.sources, 1):
             ids = set(map(part.get_sample_id, range(len(part))))
             prefixes.append("" if seen.isdisjoint(ids) else f"part-{number}/")
             seen |= ids
         return prefixes
 
     def _get_id_prefix(self, index: int) -> str:
-        return "" if self._positions is None else self._id_prefixes[self._positions[index][0]]
-
-    def _prefix_sample(self, sample: Sample, index: int) -> Sample:
-        prefix = self._get_id_prefix(index)
-        tile = sample.tile and msgspec.structs.replace(sample.tile, image_id=prefix + sample.tile.image_id)
-        return replace(sample, id=prefix + sample.id, tile=tile)
+        return "" if self._locations is None else self._id_prefixes[self._locations[index][0]]
 
 
 def read_mix_file(path: Path) -> dict[str, Any]:

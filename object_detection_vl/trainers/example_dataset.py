@@ -18,7 +18,7 @@ MAX_ATTEMPTS = 100
 _CACHE_SIZE = 128
 
 SampleTransform = Callable[[Sample, int], Sample]
-"""Changes a sample, given the epoch in which it is used."""
+"""Changes a sample, given the index in the stream of samples at which it is used."""
 
 
 @dataclass
@@ -31,8 +31,9 @@ class ExampleDataset:
         prompt_config: How prompts are built.
         source_indices: The indices of a finite source to use. `None` uses all of them.
         shuffle_seed: The seed of each epoch's order. `None` keeps the order.
-        offset: The position in the stream of samples at which this dataset starts.
+        offset: The index in the stream of samples at which this dataset starts.
         transform: An augmentation.
+        transforms_generated: Whether `transform` also applies to samples of an infinite supply.
         is_accepted: A filter. A rejected example is replaced with one from beyond `count`.
     """
 
@@ -43,6 +44,7 @@ class ExampleDataset:
     shuffle_seed: int | None = 0
     offset: int = 0
     transform: SampleTransform | None = None
+    transforms_generated: bool = True
     is_accepted: Callable[[AnswerKey], bool] | None = None
     _cache: dict[int, Example] = field(default_factory=dict, init=False, repr=False)
 
@@ -76,30 +78,33 @@ class ExampleDataset:
                 del self._cache[next(iter(self._cache))]
         return self._cache[index]
 
-    def locate_sample(self, index: int) -> tuple[int, int]:
-        """Return the epoch and the source index of the example at `index`."""
-        position = self.offset + index
+    def locate_sample(self, index: int) -> int:
+        """Return the source index of the example at `index`."""
+        stream_index = self.offset + index
         indices = self.source_indices
         if indices is None:
             if self.source.length is None:
-                return 0, position
+                return stream_index
             indices = range(self.source.length)
-        epoch, position = divmod(position, len(indices))
+        epoch, rank = divmod(stream_index, len(indices))
         if self.shuffle_seed is not None:
-            position = int(_compute_permutation(self.shuffle_seed, epoch, len(indices))[position])
-        return epoch, indices[position]
+            rank = int(_compute_permutation(self.shuffle_seed, epoch, len(indices))[rank])
+        return indices[rank]
 
     def _load_accepted_example(self, index: int) -> Example:
         for attempt in range(MAX_ATTEMPTS):
             # The stride is odd, so that it does not return to the same sample when `count` is a multiple of an epoch.
-            epoch, source_index = self.locate_sample(index + attempt * (2 * self.count + 1))
+            candidate = index + attempt * (2 * self.count + 1)
+            source_index = self.locate_sample(candidate)
             sample = self.source[source_index]
-            example = build_example(self.transform(sample, epoch) if self.transform else sample, self.prompt_config)
+            if self.transform and (self.transforms_generated or not self.source.is_generated(source_index)):
+                sample = self.transform(sample, self.offset + candidate)
+            example = build_example(sample, self.prompt_config)
             if self.is_accepted is None or self.is_accepted(example.key):
                 return example
         raise InputError(
             f"The ground-truth answers of {MAX_ATTEMPTS} candidate samples for index {index} all exceed the "
-            "completion limit. Increase --grpo.max-completion-length, or set --tile-size."
+            "reply limit. Increase --max-tokens, or set --tile-size."
         )
 
 

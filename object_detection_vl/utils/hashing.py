@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from functools import lru_cache
 from pathlib import Path
 
 _SAMPLED_BYTE_COUNT = 2**14
+SAMPLED_FILE_SIZE = 2 * _SAMPLED_BYTE_COUNT
+_CACHED_FILE_COUNT = 2**17
 
 
 def compute_digest(*values: object) -> str:
@@ -12,8 +15,19 @@ def compute_digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def compute_content_digest(file: Path | bytes) -> str:
+    """Return 16 hexadecimal digits that identify every byte of `file`. An unchanged file is read once."""
+    if isinstance(file, bytes):
+        return hashlib.sha256(file).hexdigest()[:16]
+    status = file.stat()
+    return _hash_file(str(file.absolute()), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
 def compute_file_digest(file: Path | bytes) -> str:
-    """Return a digest of `file`. For a path, only the size and the first and last 16 KiB are read."""
+    """Return the digest by which stored runs pair their samples. Of a path, only the size and both ends are read.
+
+    It can miss an edit, so a run's identity uses `compute_content_digest`.
+    """
     if isinstance(file, bytes):
         return hashlib.sha256(file).hexdigest()
     size = file.stat().st_size
@@ -22,3 +36,9 @@ def compute_file_digest(file: Path | bytes) -> str:
         stream.seek(max(0, size - _SAMPLED_BYTE_COUNT))
         tail = stream.read()
     return f"{size}-{hashlib.sha256(head + tail).hexdigest()}"
+
+
+@lru_cache(maxsize=_CACHED_FILE_COUNT)
+def _hash_file(path: str, file_version: tuple[int, ...]) -> str:
+    with Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]

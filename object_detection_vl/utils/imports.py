@@ -1,19 +1,22 @@
 """Load a user's function or class from `module:name` or `file.py:name`, and defer slow imports."""
 
+import ast
 import importlib.util
 import inspect
 import re
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from object_detection_vl.errors import InputError
-from object_detection_vl.utils.hashing import compute_file_digest
+from object_detection_vl.utils.hashing import SAMPLED_FILE_SIZE, compute_content_digest, compute_file_digest
 
 IMPORT_PATH_PATTERN = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):[A-Za-z_]\w*")
+_PACKAGE_NAME = "object_detection_vl"
+_MODULE_ENDINGS = (".py", "/__init__.py")
 
 _callables_by_path: dict[str, Callable[..., Any]] = {}
 
@@ -61,17 +64,51 @@ def _import_callable(import_path: str, working_directory: Path) -> Callable[...,
     return function
 
 
+def reload_python_files() -> None:
+    """Make the next use of each `file.py:name` read its file again. A run calls this once, before it starts."""
+    _import_callable.cache_clear()
+    _hash_source_files.cache_clear()
+
+
 def compute_source_digest(import_path: str) -> str:
-    """Return a digest of the file that defines a function, as first read, or an empty string without such a file."""
-    return _hash_source_file(import_path, Path.cwd())
+    """Return a digest of the file that defines a function, as first read, and of the local modules that it imports.
+
+    It is empty for a function without a file.
+    """
+    return _hash_source_files(import_path, Path.cwd())
 
 
 @cache
-def _hash_source_file(import_path: str, working_directory: Path) -> str:
+def _hash_source_files(import_path: str, working_directory: Path) -> str:
+    module_name = import_path.rpartition(":")[0]
     try:
-        return compute_file_digest(Path(inspect.getfile(load_callable(import_path))))
-    except (TypeError, OSError):
+        function = load_callable(import_path)
+        files = [Path(module_name if module_name.endswith(".py") else inspect.getfile(function)).resolve()]
+        for file in files:  # The list grows.
+            imported = _find_imported_files(file, (file.parent, working_directory))
+            files += sorted(imported - set(files))
+        return "".join(_hash_code_file(file) for file in files)
+    except (TypeError, OSError, SyntaxError):
         return ""
+
+
+def _hash_code_file(file: Path) -> str:
+    """Return a digest of all of `file`. Stored traces have `compute_file_digest`'s for a file that it reads whole."""
+    digest = compute_file_digest(file)
+    return digest if file.stat().st_size <= SAMPLED_FILE_SIZE else compute_content_digest(file)
+
+
+def _find_imported_files(file: Path, directories: Iterable[Path]) -> set[Path]:
+    """Return the modules under `directories` that `file` imports, other than this package's."""
+    names = set()
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)}
+    stems = [name.strip(".").replace(".", "/") for name in names if name and not name.startswith(_PACKAGE_NAME)]
+    candidates = (root / f"{stem}{ending}" for root in directories for stem in stems for ending in _MODULE_ENDINGS)
+    return {path.resolve() for path in candidates if path.is_file()}
 
 
 def defer_package(name: str) -> None:

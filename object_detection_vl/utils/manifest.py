@@ -1,53 +1,63 @@
-"""The manifest of an output directory: the settings that created it, so that other settings are rejected."""
+"""Read and write `odvl-settings.yaml`, the manifest that states what a directory holds."""
 
 import json
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from object_detection_vl.errors import InputError, format_names
-from object_detection_vl.utils.files import write_atomic
+from object_detection_vl.errors import InputError
+from object_detection_vl.utils.files import read_text, write_atomic
 
 MANIFEST_FILE = "odvl-settings.yaml"
-"""The content is JSON, which is valid YAML. `datasets` would load a .json file as data."""
+"""It is written as JSON, which is valid YAML. `datasets` would load a .json file as data."""
+VERSION = 3
+_UNVERSIONED = 2
+"""Format versions 1 and 2 stored neither `kind` nor `version`."""
+_EXPONENT_PATTERN = re.compile(r"[-+]?\d+(?:\.\d*)?[eE][-+]?\d+$")
+
+Kind = Literal["training", "model", "detections", "evaluation", "export"]
+Manifest = dict[str, Any]
+"""`kind`, `version` and the settings."""
 
 
-def read_manifest(directory: Path) -> dict[str, Any] | None:
-    """Return the settings stored in `directory`: `None` without a manifest, and `{}` for an invalid one."""
-    if not (directory / MANIFEST_FILE).is_file():
+def read_manifest(directory: Path) -> Manifest | None:
+    """Return the manifest of `directory`, or `None` if it has none. An invalid one raises `InputError`."""
+    file = directory / MANIFEST_FILE
+    if not file.is_file():
         return None
+    settings = _parse_yaml(file)
+    if not isinstance(settings, dict):
+        raise InputError(f"{file} must hold a mapping of settings, got {settings!r:.100}. Restore the file.")
+    manifest = {"kind": _infer_unversioned_kind(settings), "version": _UNVERSIONED} | settings
+    if manifest["version"] not in range(VERSION + 1):
+        raise InputError(f"{file} has format version {manifest['version']!r}. Upgrade object-detection-vl to read it.")
+    return manifest
+
+
+def write_manifest(directory: Path, kind: Kind, settings: dict[str, Any]) -> None:
+    """Store `settings` in `directory`, in the current format version."""
+    manifest = {"kind": kind, "version": VERSION}
+    manifest |= {name: value for name, value in settings.items() if name not in manifest}
+    write_atomic(directory / MANIFEST_FILE, json.dumps(manifest, indent=2).encode() + b"\n")
+
+
+def _parse_yaml(file: Path) -> Any:
+    import yaml  # Most commands read no manifest before their first output.
+
+    class Loader(yaml.SafeLoader):
+        """Reads JSON's `5e-05` as a number, which YAML 1.1 does not."""
+
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_PATTERN, list("-+0123456789"))
     try:
-        settings = json.loads((directory / MANIFEST_FILE).read_bytes())
-    except ValueError:
-        return {}
-    return settings if isinstance(settings, dict) else {}
+        value = yaml.load(read_text(file).replace("\t", " "), Loader)
+        return json.loads(json.dumps(value, default=str))  # This joins JSON's escaped surrogate pairs.
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{file} is not valid YAML. Correct it: {error}") from None
 
 
-def write_manifest(directory: Path, settings: dict[str, Any]) -> None:
-    """Store `settings` in `directory`."""
-    write_atomic(directory / MANIFEST_FILE, json.dumps(settings, indent=2).encode() + b"\n")
-
-
-def check_output_directory(directory: Path, settings: dict[str, Any]) -> bool:
-    """Return whether `directory` is new or empty. Raise `InputError` if it has other files or other settings."""
-    stored = read_manifest(directory)
-    if stored is not None:
-        check_same_settings(directory, stored, settings)
-        return False
-    if directory.is_file() or any(not path.name.startswith(".") for path in directory.glob("*")):
-        raise InputError(f"{directory} already holds other files. Choose a new or empty directory.")
-    return True
-
-
-def list_differing_settings(stored: dict[str, Any], requested: dict[str, Any]) -> list[str]:
-    """Return the names whose JSON values differ. An absent setting equals `None`."""
-    requested = json.loads(json.dumps(requested))
-    return sorted(name for name in stored.keys() | requested.keys() if stored.get(name) != requested.get(name))
-
-
-def check_same_settings(directory: Path, stored: dict[str, Any], requested: dict[str, Any]) -> None:
-    """Raise `InputError` if the settings `stored` in `directory` differ from `requested`."""
-    if differing := list_differing_settings(stored, requested):
-        raise InputError(
-            f"{directory} was made with other settings ({format_names(differing)}; see {MANIFEST_FILE}). "
-            "Choose a new directory."
-        )
+def _infer_unversioned_kind(settings: dict[str, Any]) -> Kind:
+    if "grpo" in settings:
+        return "training"
+    if "format" in settings:
+        return "export"
+    return "detections" if "images" in settings else "model"

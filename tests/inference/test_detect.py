@@ -9,6 +9,7 @@ from aiohttp import web
 from PIL import ExifTags, Image
 
 import object_detection_vl as odvl
+from object_detection_vl import InputError
 from object_detection_vl.baseline import serve_chat_completions
 from object_detection_vl.baseline.server import build_completion_response
 from object_detection_vl.cli.detect import detect_objects
@@ -196,6 +197,7 @@ def test_query_with_a_comma_stays_one_request():
 def test_served_model_takes_its_settings_from_its_run():
     write_manifest(
         Path("run/model"),
+        "model",
         {"categories": ["cat"], "image_size": 128, "prompt_template": "{categories}!", "max_tokens": 77},
     )
     (request,) = run_detect(lambda request: REPLY, images="photos/c.png", categories=None, run=Path("run"))
@@ -296,3 +298,17 @@ def test_vector_page_over_a_coarse_background_image_is_not_a_scan():
         document.save("drawing.pdf")
     sizes = [read_header(Page(Path(name), 1), name).size for name in ("background.pdf", "drawing.pdf")]
     assert sizes == [(20, 10), (600, 300)]
+
+
+def test_no_prompt_lists_more_categories_than_in_training():
+    categories = [f"class{index}x" for index in range(80)]
+    write_manifest(Path("run/model"), "model", {"categories": categories})
+    requests = run_detect(lambda request: REPLY, images="photos/c.png", categories=None, run=Path("run"))
+    listed = [[name for name in categories if name in get_prompt_text(request)] for request in requests]
+    assert sorted(listed) == [categories[:40], categories[40:]]
+
+
+def test_other_request_fields_are_another_run():
+    run_detect(lambda request: REPLY, images="photos/c.png")
+    with pytest.raises(InputError, match=r"extra_body\.seed"):
+        run_detect(lambda request: REPLY, images="photos/c.png", extra_body='{"seed": 1}')

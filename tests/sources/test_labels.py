@@ -54,7 +54,8 @@ def test_prompt_has_at_most_max_categories_with_present_first():
     write_labels(["class 7", "Class_250"], [f"class {index}" for index in range(300)], [])
     few, many, empty = open_source("set")
     assert len(few.boxes) == 2
-    assert len(few.categories) == len(many.categories) == len(many.boxes) == len(empty.categories) == 40
+    assert (len(few.categories), len(empty.categories), len(many.boxes)) == (40, 40, 300)
+    assert len(open_source("set", max_categories=40)[1].boxes) == 40
 
 
 def test_rename_merges_before_categories_select():

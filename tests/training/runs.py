@@ -1,9 +1,10 @@
 """Settings of a short run, and readers of its results."""
 
+import json
 from pathlib import Path
 
 from safetensors.torch import load_file
-from training.scenes import IMAGE_SIZE
+from training.scenes import IMAGE_SIZE, Scenes
 from transformers import TrainerCallback
 
 from object_detection_vl.evaluation.records import read_runs
@@ -29,6 +30,16 @@ def build_config(model, sft=None, grpo=None, **changes):
         "grpo": _STAGE_SETTINGS | _GRPO_SETTINGS | (grpo or {}),
     }
     return TrainConfig(**settings | changes)
+
+
+def write_scene_dataset(directory, split, count, suffix=".png", get_label=lambda index: "window", **options):
+    Path(directory).mkdir(parents=True)
+    rows = []
+    for index in range(count):
+        sample = Scenes(split, label=get_label(index), **options)[index]
+        sample.image.save(Path(directory, f"{index}{suffix}"))
+        rows.append(json.dumps({"file_name": f"{index}{suffix}", "ground_truth": sample.boxes.to_records()}))
+    Path(directory, "metadata.jsonl").write_text("\n".join(rows))
 
 
 def read_curve(stage="GRPO", directory="run"):

@@ -12,7 +12,6 @@ from object_detection_vl.finetuning.config import AugmentationOptions
 from object_detection_vl.finetuning.data import open_run_data
 from object_detection_vl.finetuning.plan import build_plan
 from object_detection_vl.finetuning.sft_trainer import IGNORED_LABEL, AnswerCollator
-from object_detection_vl.finetuning.token_limits import compute_completion_limit
 from object_detection_vl.trainers import trl
 
 AUGMENTATION = Augmentation(AugmentationOptions(vertical_flip=True), seed=0)
@@ -50,8 +49,8 @@ def test_sample_with_a_query_is_not_augmented():
     assert AUGMENTATION(sample, 0) is sample
 
 
-def test_category_that_names_a_side_is_not_mirrored():
-    sample = Scenes(label="left hand")[0]
+def test_images_are_not_mirrored_by_default():
+    sample = Scenes(label="b")[0]
     augmentation = Augmentation(AugmentationOptions(min_crop_area=1.0), seed=0)
     for epoch in range(8):
         np.testing.assert_allclose(augmentation(sample, epoch).boxes.xyxy, sample.boxes.xyxy, atol=60)
@@ -87,9 +86,5 @@ def test_supervised_labels_are_the_answer_and_the_stop_token(model_directory):
 
 
 def test_samples_over_the_completion_limit_are_replaced(model_directory):
-    plan = build_plan(build_config(model_directory, sft={"max_steps": 6}, grpo={"max_completion_length": 15}))
+    plan = build_plan(build_config(model_directory, sft={"max_steps": 6}, max_tokens=15))
     assert [len(example.sample.boxes) for example in plan.build_stage_examples("sft")] == [2] * 12
-
-
-def test_one_outlier_does_not_set_the_completion_limit():
-    assert compute_completion_limit([100] * 199 + [7000]) == compute_completion_limit([100] * 200) == 131

@@ -68,7 +68,7 @@ def test_gradient_of_two_processes_equals_that_of_one(model_directory):
 
 
 def test_photographs_reach_the_trainer_from_a_worker_that_was_not_forked(model_directory, monkeypatch):
-    monkeypatch.setattr("object_detection_vl.finetuning.plan._MEASURED_SAMPLE_COUNT", 2)
+    monkeypatch.setattr("object_detection_vl.finetuning.answers.MEASURED_SAMPLE_COUNT", 2)
     sft = {"max_steps": 1, "dataloader_num_workers": 1, "dataloader_multiprocessing_context": "forkserver"}
     train(build_config(model_directory, sft=sft, method="sft", source="facades", style="photo", difficulty="easy"))
     assert [row["step"] for row in read_curve("supervised")] == [1]

@@ -18,6 +18,7 @@ from object_detection_vl.finetuning import callbacks, runner
 from object_detection_vl.finetuning.config import ArticleConfig, TrainConfig
 from object_detection_vl.finetuning.plan import build_plan
 from object_detection_vl.finetuning.runner import train
+from object_detection_vl.finetuning.validation_loop import Evaluator
 from object_detection_vl.inference.config import resolve_detect_config
 from object_detection_vl.models.loading import load_processor
 from object_detection_vl.models.saved_settings import read_saved_settings
@@ -90,16 +91,16 @@ def test_tied_groups_of_correct_replies_end_the_stage_normally():
 
 
 def test_best_validated_weights_are_saved(model_directory, monkeypatch):
-    scores = iter([0.1, 0.9, 0.3])
-    monkeypatch.setattr(runner, "_compute_validation_f1", lambda *_: next(scores))
+    scores = iter([0.0, 0.1, 0.9, 0.3])
+    monkeypatch.setattr(Evaluator, "compute_score", lambda *_: next(scores))
     sft = {"max_steps": 3, "validation_steps": 1, "save_steps": 1, "save_total_limit": 3}
     train(build_config(model_directory, sft=sft, method="sft", eval_samples=1, validation_samples=2))
     torch.testing.assert_close(read_adapter(), read_adapter("run/sft/checkpoint-2"), rtol=0, atol=0)
 
 
 def test_grpo_stage_that_lowers_the_validation_score_is_discarded(model_directory, monkeypatch):
-    scores = iter([0.1, 0.5, 0.5, 0.4, 0.3])
-    monkeypatch.setattr(runner, "_compute_validation_f1", lambda *_: next(scores))
+    scores = iter([0.0, 0.1, 0.5, 0.5, 0.4, 0.3])
+    monkeypatch.setattr(Evaluator, "compute_score", lambda *_: next(scores))
     train(build_config(model_directory, eval_samples=1, validation_samples=2))
     torch.testing.assert_close(read_adapter(), read_adapter("run/sft/model"), rtol=0, atol=0)
 
@@ -143,7 +144,7 @@ def test_prompt_settings_and_tile_size_are_saved_with_the_model(model_directory)
 
 
 def test_query_mode_is_saved_with_the_model(model_directory, monkeypatch):
-    monkeypatch.setattr("object_detection_vl.finetuning.plan._MEASURED_SAMPLE_COUNT", 4)
+    monkeypatch.setattr("object_detection_vl.finetuning.answers.MEASURED_SAMPLE_COUNT", 4)
     scenes = {"source": "facades", "style": "flat", "difficulty": "easy", "queries": "referring"}
     train(build_config(model_directory, method="sft", **scenes))
     assert read_saved_settings("run")["queries"] == "referring"
@@ -230,7 +231,7 @@ def test_large_model_is_not_started_on_a_cpu(monkeypatch):
 
 def test_flags_of_the_example_script_reach_trl(model_directory):
     flags = f"--model {model_directory} --source {build_config('').source} --split train --dialect qwen3 --output run"
-    flags += " --eval-samples 0 --eval-batch-size 2 --generation transformers --server-url http://127.0.0.1:9"
+    flags += " --eval-samples 0 --eval-batch-size 2 --generation transformers"
     flags += " --lora.rank 4 --lora.alpha 8 --lora.targets .*q_proj --grpo.max-steps 1 --grpo.epsilon 0.3"
     train(cli(ArticleConfig, args=flags.split()))
     arguments = torch.load("run/model/training_args.bin", weights_only=False)
@@ -247,7 +248,7 @@ def test_example_file_is_a_valid_config():
     ("arguments", "expected"),
     [
         ("--source facades", ["sft"]),
-        ("--grpo.max-completion-length 100", ["sft"]),
+        ("--max-tokens 100 --generation transformers", ["sft"]),
         ("--grpo.max-steps 5", ["sft", "grpo"]),
         ("--grpo.top-k 5", ["sft", "grpo"]),
         ("--reward smooth", ["sft", "grpo"]),

@@ -90,7 +90,8 @@ def test_generation_is_split_when_a_group_does_not_fit(model_directory, monkeypa
 
 
 def test_micro_batches_fit_the_budget_after_padding():
-    assert split_by_token_budget(range(5), [10, 50, 20, 200, 20], budget=110, overhead=5) == [[3], [1, 2], [4, 0]]
+    assert split_by_token_budget(range(5), [10, 50, 20, 200, 20], budget=110, overhead=5) == [[3], [1], [2, 4, 0]]
+    assert split_by_token_budget(range(3), [10, 90, 12], budget=999, overhead=0, batch_cost=9) == [[1], [2, 0]]
 
 
 @pytest.mark.parametrize(("run_lengths", "max_count", "expected"), [([15, 15], 99, 15), ([15], 14, 5), ([4, 2], 9, 2)])

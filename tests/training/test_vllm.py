@@ -1,7 +1,9 @@
 """The vLLM corrections, through TRL's own colocate code."""
 
 import os
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -11,13 +13,15 @@ from packaging.version import Version
 from peft import LoraConfig, inject_adapter_in_model
 from training.fake_vllm import FakeEngine
 from training.runs import build_config, read_curve
+from transformers import Qwen3VLConfig
 from trl.generation import vllm_generation
+from trl.trainer import grpo_trainer
 
 from object_detection_vl import InputError
 from object_detection_vl.evaluation.records import read_runs
-from object_detection_vl.finetuning import arguments
+from object_detection_vl.finetuning import vllm_planning
 from object_detection_vl.finetuning.grpo_trainer import merge_lora_without_bias
-from object_detection_vl.finetuning.plan import compute_vllm_memory_fraction
+from object_detection_vl.finetuning.plan import build_plan
 from object_detection_vl.finetuning.runner import train
 from object_detection_vl.finetuning.vllm_checks import LogprobMonitor, SamplerMismatchError, round_stochastically
 
@@ -38,7 +42,7 @@ def engines(monkeypatch):
 
     monkeypatch.setattr(vllm_generation, "LLM", create_engine, raising=False)
     monkeypatch.setattr(vllm_generation, "SamplingParams", SimpleNamespace, raising=False)
-    for module in (vllm_generation, arguments):
+    for module in (vllm_generation, vllm_planning, grpo_trainer):
         monkeypatch.setattr(module, "is_vllm_available", is_vllm_available)
     with patch.dict(os.environ):  # TRL sets the variables of a distributed run for vLLM.
         yield created
@@ -91,9 +95,9 @@ def test_evaluation_through_vllm_is_greedy_and_training_is_not(model_directory, 
 
 
 def test_vllm_is_not_started_on_a_cpu_by_accident(engines):
-    assert arguments.select_generation(build_config("", generation="auto"), has_gpu=False) == "transformers"
+    assert vllm_planning.select_generation(build_config("", generation="auto"), has_gpu=False) == "transformers"
     with pytest.raises(InputError, match="--device cpu"):
-        arguments.select_generation(build_config("", generation="colocate"), has_gpu=False)
+        vllm_planning.select_generation(build_config("", generation="colocate"), has_gpu=False)
 
 
 def test_merge_into_bfloat16_keeps_a_small_update():
@@ -116,14 +120,58 @@ def test_stochastic_rounding_keeps_representable_values():
     assert torch.equal(round_stochastically(weight.float()), weight)
 
 
-@pytest.mark.parametrize(("total_gib", "expected"), [(24, 0.45), (80, 0.25)])
-def test_vllm_memory_fraction_follows_the_model_and_the_gpu(total_gib, expected):
-    text = SimpleNamespace(num_hidden_layers=28, num_key_value_heads=8, head_dim=128)
-    model = SimpleNamespace(config=SimpleNamespace(get_text_config=lambda: text), num_parameters=lambda: 2_130_000_000)
+@pytest.mark.parametrize(
+    ("billions", "settings", "total_gib", "expected"),
+    [
+        (2.13, {}, 24, 0.45),
+        (2.13, {}, 80, 0.25),
+        (8.8, {}, 24, None),
+        (8.8, {"load_in_4bit": True}, 24, None),
+        (2.13, {"lora": {"rank": 0}}, 24, None),
+    ],
+)
+def test_vllm_memory_fraction_leaves_room_for_the_trainer(billions, settings, total_gib, expected):
+    config = Qwen3VLConfig(text_config={"num_hidden_layers": 28, "num_key_value_heads": 8, "head_dim": 128})
+    model = SimpleNamespace(config=config, num_parameters=lambda: billions * 1e9)
     limits = SimpleNamespace(
         vllm_max_model_length=4500, max_completion_length=4000, per_device_train_batch_size=30, steps_per_generation=1
     )
-    assert compute_vllm_memory_fraction(model, limits, total_gib * 2**30) == pytest.approx(expected, abs=0.01)
+    fraction = vllm_planning.compute_vllm_memory_fraction(
+        build_config("", **settings), model, limits, total_gib * 2**30
+    )
+    assert fraction == pytest.approx(expected, abs=0.01)
+
+
+def test_greedy_evaluation_avoids_temperature_zero_with_sampling_masks(model_directory, engines, monkeypatch):
+    monkeypatch.setattr(FakeEngine, "generate", lambda self, prompts, sampling_params, **_: raise_with(sampling_params))
+    with pytest.raises(LookupError) as caught:
+        train(build_colocate_config(model_directory, grpo={"top_p": 0.9}, eval_samples=1))
+    parameters = caught.value.args[0]
+    assert (parameters.temperature, parameters.top_k) == (1, 1)
+
+
+def raise_with(value):
+    raise LookupError(value)
+
+
+def test_processor_options_are_refused_with_vllm(model_directory, engines):
+    with pytest.raises(InputError, match="--generation transformers"):
+        train(build_colocate_config(model_directory, processor_options={"max_pixels": 1024}))
+    assert not engines
+
+
+def test_server_without_weight_transfer_is_refused_in_the_plan(model_directory, engines):
+    Path("server_info").write_text(
+        '{"vllm_config": {"lora_config": {"max_lora_rank": 16}, "weight_transfer_config": null}}'
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        settings = {"generation": "server", "server_url": f"http://127.0.0.1:{server.server_port}"}
+        assert build_plan(build_config(model_directory, **settings)).grpo_arguments.vllm_mode == "server"
+        for lora in ({"rank": 0}, {"vision": True}, {"connector": True}):
+            with pytest.raises(InputError, match="--weight-transfer-config"):
+                build_plan(build_config(model_directory, lora=lora, **settings))
+        server.shutdown()
 
 
 def test_real_vllm_agrees_with_the_trainer(model_directory):
