@@ -15,11 +15,11 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import tiny_model
 import torch
 
 from object_detection_vl import Boxes
 from object_detection_vl.evaluation.records import read_runs
-from object_detection_vl.finetuning import tiny_model
 from object_detection_vl.finetuning.runner import train
 from object_detection_vl.models.loading import load_model, load_processor
 from object_detection_vl.registries import REWARDS

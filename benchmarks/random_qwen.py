@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+import tiny_model
 import torch
 from transformers import AutoModelForImageTextToText
 
-from object_detection_vl.finetuning import tiny_model
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
 TEXT_2B = {

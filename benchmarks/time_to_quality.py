@@ -14,17 +14,17 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tiny_model
 import torch
 from matplotlib.figure import Figure
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from object_detection_vl.core.visualization import COLORS
-from object_detection_vl.finetuning import tiny_model
 from object_detection_vl.finetuning.config import ArticleConfig, LoraOptions, TrainConfig
 from object_detection_vl.finetuning.lora import add_adapter
 from object_detection_vl.finetuning.runner import train
-from object_detection_vl.models.generation import ChatCodec, generate_replies
+from object_detection_vl.models.codec import ChatCodec, generate_replies
 from object_detection_vl.models.loading import load_model, load_processor
 from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers import trl

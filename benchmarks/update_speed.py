@@ -26,7 +26,7 @@ from object_detection_vl.finetuning.config import ArticleGrpoOptions, LoraOption
 from object_detection_vl.finetuning.feature_cache import cache_vision_features
 from object_detection_vl.finetuning.grpo_trainer import DetectionGRPOTrainer
 from object_detection_vl.finetuning.lora import add_adapter
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.models.loading import load_model, load_processor
 from object_detection_vl.registries import DIALECTS
 from object_detection_vl.trainers import trl

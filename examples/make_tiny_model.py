@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from object_detection_vl.finetuning import tiny_model
+import tiny_model
+
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
 

@@ -1,10 +1,10 @@
 """The article's GRPO recipe, with vLLM on a GPU: python examples/train.py [@ config.toml] [--flag value]."""
 
 import sys
+from pathlib import Path
 
-from object_detection_vl.cli.output import run_entry_point
-from object_detection_vl.cli.train import run_training_command
-from object_detection_vl.finetuning.config import ArticleConfig
+from object_detection_vl.cli.main import main
 
 if __name__ == "__main__":
-    run_entry_point("train.py", lambda: run_training_command(ArticleConfig, sys.argv[1:], "train.py"))
+    sys.argv[1:1] = ["train", "@", str(Path(__file__).with_name("article.toml"))]
+    main()

@@ -12,7 +12,8 @@ from object_detection_vl.registries import DIALECTS, FORMATS, REWARDS
 from object_detection_vl.utils.files import read_text
 from object_detection_vl.utils.imports import compute_source_digest, get_import_path, load_callable
 
-DEFAULT_SOURCE = "facades"
+FACADES = "facades"
+DEFAULT_SOURCE = FACADES
 DEFAULT_DIALECT = "qwen3"
 DEFAULT_REWARD = "smooth"
 DEFAULT_FORMAT_WEIGHT = 0.2

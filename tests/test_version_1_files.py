@@ -40,7 +40,7 @@ def test_runs_report_with_their_stored_scores():
 
 
 def test_run_replays_to_the_same_rewards():
-    run_command("vf-replay", "outputs/finished", "-o", "outputs/again", "--no-rich")
+    run_command("vf-replay", "outputs/finished", "-o", "outputs/again")
     assert read_rewards("again") == pytest.approx(read_rewards("finished"))
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from object_detection_vl.cli.export import Format, WorkerCount, print_export_result
 from object_detection_vl.cli.parameters import Count, FacadeOptions, get_source_options
-from object_detection_vl.config import DEFAULT_IMAGE_SIZE, DEFAULT_SOURCE
+from object_detection_vl.config import DEFAULT_IMAGE_SIZE, FACADES
 
 
 def generate_dataset(
@@ -34,5 +34,5 @@ def generate_dataset(
     from object_detection_vl.export import export_source
 
     options = {"image_size": image_size, **get_source_options(facade_config)}
-    result = export_source(DEFAULT_SOURCE, output_directory, format, count, split, worker_count, ray_address, **options)
+    result = export_source(FACADES, output_directory, format, count, split, worker_count, ray_address, **options)
     print_export_result(result, output_directory)

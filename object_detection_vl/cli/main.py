@@ -1,9 +1,11 @@
 """The entry point of `odvl`."""
 
+import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
-from cyclopts import App, Parameter
+from cyclopts import App, Parameter, config
 
 from object_detection_vl.cli.check import check_source
 from object_detection_vl.cli.demo import run_demo
@@ -14,6 +16,7 @@ from object_detection_vl.cli.merge import merge_model
 from object_detection_vl.cli.output import run_entry_point
 from object_detection_vl.cli.report import create_report
 from object_detection_vl.cli.train import train_model
+from object_detection_vl.utils.files import read_toml
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": run_demo,
@@ -39,4 +42,15 @@ app["train"].help_flags = []  # `train` has its own parser, which lists every se
 
 def main() -> None:
     """Run the command in `sys.argv`."""
-    run_entry_point("odvl", app)
+    run_entry_point("odvl", lambda: run_command(sys.argv[1:]))
+
+
+def run_command(arguments: list[str]) -> None:
+    """Run one command. Each `@ file.toml` among `arguments` gives settings, which later files and flags override."""
+    files: list[str] = []
+    while arguments[:1] != ["train"] and "@" in arguments[:-1]:
+        index = arguments.index("@")
+        files.insert(0, arguments[index + 1])
+        arguments = arguments[:index] + arguments[index + 2 :]
+    app.config = [config.Dict(read_toml(Path(file)), use_commands_as_keys=False, source=file) for file in files]
+    app(arguments)

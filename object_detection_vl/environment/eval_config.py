@@ -27,16 +27,16 @@ class EvalConfig(RunnerConfig):
     """Keep the finished rollouts of the run named by --run.name, and run only the others."""
     rich: bool = True
     """Show a progress bar."""
-    push: bool = False
-    """Nothing is uploaded. --no-push is accepted, and --push is an error."""
 
     @model_validator(mode="before")
     @classmethod
-    def _read_version_1_config(cls, data: Any) -> Any:
-        """Accept the resolved config that version 0.1.0 stored with a run."""
+    def _read_stored_config(cls, data: Any) -> Any:
+        """Accept the resolved config that format version 1 or 2 stored with a run."""
         if isinstance(data, dict):
             if "rich" in data and not isinstance(data["rich"], bool | str):
                 data["rich"] = data["rich"] is not None
+            if data.get("push") is False:
+                del data["push"]
             if isinstance(data.get("run"), dict):
                 data["run"].pop("attach", None)
         return data
@@ -60,8 +60,6 @@ def parse_eval_arguments(arguments: list[str]) -> EvalConfig:
             "Use vf-run for others."
         )
     check_explicit_endpoint(config.client)
-    if config.push:
-        raise InputError("--push is not supported, because verifiers 0.5 has no upload. Remove it.")
     if config.resume and not config.run_directory.is_dir():
         raise InputError(f"--resume found no run at {config.run_directory}. Give the run's --run.name and -o.")
     is_prime_endpoint = (urlparse(config.client.base_url).hostname or "").endswith(f".{PRIME_INFERENCE_HOST}")

@@ -6,6 +6,7 @@ import threading
 from typing import Any, NamedTuple
 
 import msgspec
+from cachetools import FIFOCache
 
 from object_detection_vl.config import PromptConfig
 from object_detection_vl.core.sample import Sample
@@ -33,7 +34,7 @@ class ExampleLoader:
         spec = json.loads(source_spec)
         self.prompt_config = PromptConfig.model_construct(**spec["prompt"])
         self.source = open_model_source(spec["source"], spec["split"], self.prompt_config, spec["options"])
-        self._cache: dict[tuple[int, str], LoadedExample] = {}
+        self._cache: FIFOCache[tuple[int, str], LoadedExample] = FIFOCache(_CACHE_SIZE)
         self._lock = threading.Lock()  # A custom source need not be thread-safe.
 
     async def load_example_async(self, index: int, model: str) -> LoadedExample:
@@ -52,8 +53,6 @@ class ExampleLoader:
                 self._cache[index, model] = LoadedExample(
                     content, msgspec.to_builtins(example.key), example.sample.style
                 )
-                if len(self._cache) > _CACHE_SIZE:
-                    del self._cache[next(iter(self._cache))]
             return self._cache[index, model]
 
     def load_full_resolution(self, index: int) -> Sample:

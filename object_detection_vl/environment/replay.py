@@ -35,8 +35,6 @@ class ReplayConfig(BaseConfig):
     """By default, a new directory beside the run."""
     num_traces: int | None = Field(None, ge=1, validation_alias=AliasChoices("num_traces", "n"))
     """The number of episodes to score. By default, all."""
-    rich: bool = True
-    """Has no effect."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """Pooled statistics of a run, and the paired comparison of two runs."""
 
 import math
+import warnings
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -101,7 +102,7 @@ class Comparison:
     reward: ConfidenceInterval | None
 
     @property
-    def verdict(self) -> str:
+    def significance(self) -> str:
         """Whether the change in F1 is significant, in words."""
         if len(self.f1_gains) < MIN_PAIRED_SAMPLES:
             return "too few shared samples to distinguish from noise"
@@ -153,9 +154,15 @@ def compare_runs(before: RunStatistics, after: RunStatistics) -> Comparison | No
 
 def bootstrap_statistic(rows: FloatArray, statistic: Callable[[FloatArray], float]) -> ConfidenceInterval:
     """Return `statistic(rows)` with its interval. A row is an image, because its rollouts are not independent."""
-    rng = np.random.default_rng(0)
-    resampled = [statistic(rows[rng.integers(len(rows), size=len(rows))]) for _ in range(_RESAMPLE_COUNT)]
-    defined = [value for value in resampled if not math.isnan(value)] or [math.nan]
+    from scipy.stats import bootstrap  # It takes half a second to import, and vf-eval does not need it.
+
+    resampled = np.array([statistic(rows)])
+    if len(rows) > 1:
+        with warnings.catch_warnings(action="ignore"):  # A resample without boxes has no F1.
+            options = {"n_resamples": _RESAMPLE_COUNT, "method": "percentile", "batch": 100, "rng": 0}
+            result = bootstrap([np.arange(len(rows))], lambda indices: statistic(rows[indices]), **options)
+        resampled = result.bootstrap_distribution
+    defined = resampled[~np.isnan(resampled)].tolist() or [math.nan]
     return ConfidenceInterval(float(statistic(rows)), *np.percentile(defined, [2.5, 97.5]).tolist())
 
 
@@ -191,7 +198,7 @@ def _add_boxes(
     """Group each box by class and size. A true positive counts once, under its ground truth."""
     key = rollout.get_key()
     categories = {normalize_label(name): name for name in key.categories}
-    tallies: Counter[tuple[Grouping, str, DetectionCounts]] = Counter()
+    box_counts: Counter[tuple[Grouping, str, DetectionCounts]] = Counter()
     for boxes, error_types, error_counts, match_counts in (
         (result.overlap.ground_truth, analysis.ground_truth, DetectionCounts(0, 0, 1), DetectionCounts(1, 1, 1)),
         (result.overlap.predictions, analysis.predictions, DetectionCounts(0, 1, 0), None),
@@ -199,10 +206,10 @@ def _add_boxes(
         sizes = np.sqrt(compute_areas(boxes.to_pixels(key.image_size))).tolist()
         for error_type, label, size in zip(error_types, boxes.labels, sizes):
             if counts := error_counts if error_type else match_counts:
-                tallies["object size", _find_bin(SIZE_BINS, size), counts] += 1
+                box_counts["object size", _find_bin(SIZE_BINS, size), counts] += 1
                 if key.label_comparison == "equality":
-                    tallies["class", categories.get(normalize_label(label), "(not requested)"), counts] += 1
-    for (grouping, name, counts), box_count in tallies.items():
+                    box_counts["class", categories.get(normalize_label(label), "(not requested)"), counts] += 1
+    for (grouping, name, counts), box_count in box_counts.items():
         statistics.add_to_group(grouping, name, counts, weight * box_count)
 
 

@@ -13,7 +13,7 @@ from object_detection_vl.dialects import parse
 from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.finetuning.data import RunData
 from object_detection_vl.finetuning.token_limits import count_answer_tokens
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.registries import DIALECTS
 from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.sources.base import SampleLayout
@@ -65,7 +65,7 @@ class AnswerMeter:
 
     def _can_write(self, label: str) -> bool:
         answer = self._format_answer(Boxes.from_xyxy(_PROBE_BOX, [label]))
-        decoded = self.codec.decode_reply(self.codec.encode_answer(answer))[0].text
+        decoded = self.codec.decode_reply(self.codec.encode_answer(answer)).text
         expected, actual = (parse(text, (), self.key.dialect, self.key.image_size).boxes for text in (answer, decoded))
         return list(map(normalize_label, expected.labels)) == list(map(normalize_label, actual.labels))
 

@@ -27,6 +27,7 @@ _UNSUPPORTED_SETTINGS = {
     r"dataset_.*|remove_unused_columns|label_names|.*_only_loss": "The loss is always on the answer alone.",
     r"model_init_kwargs|trust_remote_code|chat_template_path|eos_token|pad_token": "They are those of --model.",
     r"chat_template_kwargs": "Use --chat-template-kwargs.",
+    r"gradient_checkpointing.*": "transformers calls it activation-checkpointing.",
     r"use_cpu": "Use --device.",
     r"use_vllm|vllm_mode|vllm_server_(?:base_url|host|port)": "Use --generation and --server-url.",
     r"reward_weights": "Use --format-weight and --geometry-weight.",
@@ -124,8 +125,6 @@ def _build_arguments(config_class: Any, stage: Stage, options: StageOptions, def
     try:
         field_types = get_type_hints(config_class)
         values |= {name: TypeAdapter(field_types[name]).validate_python(value) for name, value in extras.items()}
-        if "gradient_checkpointing" in values:  # transformers ignores this older name if the newer one is set.
-            values["activation_checkpointing"] = values.pop("gradient_checkpointing")
         return config_class(**defaults | values)
     except ValueError as error:
         raise InputError(f"A --{stage} setting is invalid: {error}") from None

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save
 from transformers import TrainerCallback
 
 from object_detection_vl.evaluation.records import VALIDATION_FILE, describe_validation, read_curves
+from object_detection_vl.models.types import Model
 from object_detection_vl.utils.files import recover_journal, write_atomic
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class CheckpointSelector(TrainerCallback):
         with safe_open(self._weights_file, "pt") as weights:
             return weights.metadata()
 
-    def _validate(self, model: Any, step: int) -> None:
+    def _validate(self, model: Model, step: int) -> None:
         with torch.random.fork_rng(devices=[]):
             score = self._compute_score()
         logger.info(f"Step {step}: {self._metric} {score:.3f}")
@@ -86,7 +87,7 @@ class CheckpointSelector(TrainerCallback):
             file.write(msgspec.json.encode({"step": step, "metric": self._metric, "score": score, **fields}) + b"\n")
 
 
-def _copy_trainable_weights(model: Any) -> dict[str, torch.Tensor]:
+def _copy_trainable_weights(model: Model) -> dict[str, torch.Tensor]:
     return {
         name: value.detach().to("cpu", copy=True) for name, value in model.named_parameters() if value.requires_grad
     }

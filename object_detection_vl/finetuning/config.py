@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, get_args, override
 from pydantic import ConfigDict, Field, model_validator
 from pydantic_config import BaseConfig
 
-from object_detection_vl.config import DEFAULT_SOURCE, ImportPath, PromptConfig, RewardConfig, SourceConfig
+from object_detection_vl.config import DEFAULT_SOURCE, FACADES, ImportPath, PromptConfig, RewardConfig, SourceConfig
 from object_detection_vl.errors import InputError
 
 Stage = Literal["sft", "grpo"]
@@ -25,7 +25,6 @@ RESUME_MUTABLE_STAGE_PREFIXES = (
     "disable_tqdm",
     "num_completions_to_print",
     "dataloader_",
-    "gradient_checkpointing",
     "activation_checkpointing",
     "torch_empty_cache",
     "push_to_hub",
@@ -209,7 +208,7 @@ class TrainConfig(SourceConfig, PromptConfig, RewardConfig, BaseConfig):
 
     @override
     def get_source_options(self) -> dict[str, Any]:
-        defaults = {"style": "all"} if self.source == DEFAULT_SOURCE and not self.elevations_per_sheet else {}
+        defaults = {"style": "all"} if self.source == FACADES and not self.elevations_per_sheet else {}
         options = defaults | super().get_source_options()
         if "seed" not in self.options:
             options.pop("seed", None)  # Only some sources take it.
@@ -226,21 +225,3 @@ class TrainConfig(SourceConfig, PromptConfig, RewardConfig, BaseConfig):
         grpo = settings["grpo"]
         grpo["batch_size"] = grpo.pop("per_device_train_batch_size") * grpo.pop("gradient_accumulation_steps")
         return settings
-
-
-class ArticleGrpoOptions(GrpoOptions):
-    """The GRPO settings of the article that the README credits."""
-
-    max_steps: int = Field(500, ge=1)
-    learning_rate: float = 1e-4
-    warmup_steps: int = 30
-    beta: float = 0.02
-    box_advantages: bool = False
-
-
-class ArticleConfig(TrainConfig):
-    """The recipe of the article that the README credits: GRPO alone, with the `smooth` reward."""
-
-    method: Literal["sft+grpo", "sft", "grpo"] = "grpo"
-    reward: ImportPath = RewardConfig.model_fields["reward"]  # type: ignore[assignment]
-    grpo: ArticleGrpoOptions = ArticleGrpoOptions()

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from object_detection_vl.models.types import Model
+
 _MAX_CACHE_BYTES = {"cpu": 6 * 2**30, "cuda": 2**28}
 _BATCHED_IMAGE_DIMENSIONS = 4
 
@@ -43,7 +45,7 @@ class _CachedForward:
         return self._outputs[key]
 
 
-def cache_vision_features(model: Any) -> None:
+def cache_vision_features(model: Model) -> None:
     """Make the vision tower of `model` reuse its recent outputs, unless any of its weights is trained."""
     tower = model.get_encoder(modality="image")
     if not any(parameter.requires_grad for parameter in tower.parameters()):

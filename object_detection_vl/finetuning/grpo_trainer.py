@@ -5,7 +5,7 @@ tests/training/test_trl_contract.py fails if TRL changes a method that these ove
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import batched
@@ -27,7 +27,9 @@ from object_detection_vl.finetuning.shared_prompt import CACHED_TOKEN_COST, Shar
 from object_detection_vl.finetuning.token_advantages import compute_token_advantages
 from object_detection_vl.finetuning.token_limits import compute_loop_limit, compute_token_budget, count_answer_tokens
 from object_detection_vl.finetuning.vllm_checks import LogprobMonitor, check_prompt_tokens, round_stochastically
-from object_detection_vl.models.generation import ChatCodec, Reply, compute_generation_batch_size
+from object_detection_vl.models.backend import Reply
+from object_detection_vl.models.codec import ChatCodec
+from object_detection_vl.models.memory import compute_generation_batch_size
 from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.trainers.trl import Reward
 from object_detection_vl.utils.attributes import override_attributes
@@ -67,8 +69,8 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
             self._patch_sampler()
             set_seed(self.args.seed + self.accelerator.process_index)  # vLLM seeded the process with its rank.
 
-    def generate_greedily(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Reply]:
-        """Generate one reply for each prompt with vLLM and the current weights. Every process must call this."""
+    def generate_replies(self, prompts: Iterable[Prompt], max_tokens: int | None) -> Iterator[Reply]:
+        """Implement `Backend` with vLLM and the current weights. Every process must call this."""
         sampler = self.vllm_generation
         sampler.sync_weights()
         self._last_loaded_step = -1
@@ -79,7 +81,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
         with override_attributes(sampler, max_completion_length=max_tokens, repetition_penalty=1.0, **greedy):
             completion_ids = sampler.generate(prompts=prompt_ids, images=images, num_generations=1)[1]
         sampler.sleep()
-        return [self.codec.decode_reply(token_ids)[0] for token_ids in completion_ids]
+        return map(self.codec.decode_reply, completion_ids)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         """Accumulate the gradient of one batch, in micro-batches that fit the token budget."""
@@ -251,7 +253,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
         self, inputs: list[dict[str, Any]], prompts: Any, completions: Any, token_lists: Any
     ) -> torch.Tensor:
         """Decode with special tokens, which TRL drops, and tell the reward functions which replies are truncated."""
-        replies = [self.codec.decode_reply(token_ids)[0] for token_ids in token_lists]
+        replies = list(map(self.codec.decode_reply, token_lists))
         rows = [row | {"truncated": reply.truncated} for row, reply in zip(inputs, replies)]
         messages = [[{"role": "assistant", "content": reply.text}] for reply in replies]
         parts = super()._calculate_rewards(rows, prompts, messages, token_lists)

@@ -9,9 +9,10 @@ from peft.tuners.tuners_utils import check_target_module_exists
 
 from object_detection_vl.errors import InputError
 from object_detection_vl.finetuning.config import LoraOptions
+from object_detection_vl.models.types import Model
 
 
-def find_lora_targets(model: Any, options: LoraOptions) -> list[str]:
+def find_lora_targets(model: Model, options: LoraOptions) -> list[str]:
     """Return the full names of the linear layers that `options` selects."""
     parts = _group_linear_layers(model)
     targets = parts["decoder"]
@@ -29,13 +30,13 @@ def find_lora_targets(model: Any, options: LoraOptions) -> list[str]:
     return list(dict.fromkeys(targets))
 
 
-def add_adapter(model: Any, options: LoraOptions) -> Any:
+def add_adapter(model: Model, options: LoraOptions) -> Model:
     """Return `model` with a new LoRA adapter."""
     targets = find_lora_targets(model, options)
     return get_peft_model(model, LoraConfig(r=options.rank, lora_alpha=options.alpha, target_modules=targets))
 
 
-def resolve_continued_options(model: Any, adapter_path: str, requested: LoraOptions) -> LoraOptions:
+def resolve_continued_options(model: Model, adapter_path: str, requested: LoraOptions) -> LoraOptions:
     """Return the options of the adapter that a run continues. Raise `InputError` if `requested` sets other ones."""
     config: Any = LoraConfig.from_pretrained(adapter_path)
     parts = _group_linear_layers(model)
@@ -59,7 +60,7 @@ def resolve_continued_options(model: Any, adapter_path: str, requested: LoraOpti
     return actual
 
 
-def _group_linear_layers(model: Any) -> dict[str, list[str]]:
+def _group_linear_layers(model: Model) -> dict[str, list[str]]:
     decoder_modules = set(model.get_decoder().modules())
     tower_modules = set(model.get_encoder(modality="image").modules())
     parts: dict[str, list[str]] = {"decoder": [], "vision": [], "connector": []}

@@ -16,6 +16,7 @@ from object_detection_vl.models.saved_settings import (
     read_saved_settings,
     resolve_model_path,
 )
+from object_detection_vl.models.types import Model
 from object_detection_vl.sources.seen_images import SEEN_IMAGES_FILE
 from object_detection_vl.utils.manifest import write_manifest
 
@@ -40,7 +41,7 @@ def merge_adapter(run: Path, output_directory: Path, dtype: str = "float32") -> 
     temporary_directory.replace(output_directory)
 
 
-def _load_merged_model(model_path: str, quantization: Quantization | None) -> Any:
+def _load_merged_model(model_path: str, quantization: Quantization | None) -> Model:
     """An adapter that was trained on 4-bit weights is merged into their values, which are what it was scored with."""
     base_path = get_base_model_path(model_path)
     model = load_model(base_path or model_path, "float32", torch.device("cpu"))

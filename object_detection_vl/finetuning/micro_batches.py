@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from object_detection_vl.models.types import Model
 from object_detection_vl.utils.attributes import override_attributes
 
 Batch = dict[str, Any]
@@ -81,7 +82,7 @@ def compute_loss_weight(loss_type: str, micro_batch: Batch, batch: Batch) -> flo
 
 
 @contextmanager
-def synchronize_once(model: Any, accelerator: Any) -> Iterator[None]:
+def synchronize_once(model: Model, accelerator: Any) -> Iterator[None]:
     """Keep TRL's metrics local within the block, and average the gradients over the processes after it.
 
     Processes have different numbers of micro-batches, so those must bypass DDP and every other collective.
@@ -96,7 +97,7 @@ def _keep_local(tensor: torch.Tensor, *arguments: Any, **kwargs: Any) -> torch.T
     return tensor
 
 
-def _average_gradients(model: Any, accelerator: Any) -> None:
+def _average_gradients(model: Model, accelerator: Any) -> None:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     gradients = [torch.zeros_like(parameter) if parameter.grad is None else parameter.grad for parameter in parameters]
     mean = accelerator.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "mean")
@@ -105,7 +106,7 @@ def _average_gradients(model: Any, accelerator: Any) -> None:
 
 
 @contextmanager
-def enable_activation_checkpointing(model: Any) -> Iterator[None]:
+def enable_activation_checkpointing(model: Model) -> Iterator[None]:
     """Recompute activations in the backward pass for the duration of the block."""
     if model.is_activation_checkpointing:
         yield

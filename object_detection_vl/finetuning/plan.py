@@ -16,9 +16,10 @@ from object_detection_vl.finetuning.config import Stage, TrainConfig
 from object_detection_vl.finetuning.data import RunData, open_run_data
 from object_detection_vl.finetuning.identity import DEFAULT_OUTPUT_ROOT, adopt_version_2_run, build_identity
 from object_detection_vl.finetuning.vllm_planning import configure_generation
-from object_detection_vl.models.generation import ChatCodec
-from object_detection_vl.models.loading import load_model_skeleton, load_processor, select_device
+from object_detection_vl.models.codec import ChatCodec
+from object_detection_vl.models.loading import load_architecture, load_processor, select_device
 from object_detection_vl.models.saved_settings import Quantization, read_saved_settings, resolve_model_path
+from object_detection_vl.models.types import Model
 from object_detection_vl.sources.seen_images import SeenImages
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 from object_detection_vl.utils.identity import RunIdentity
@@ -48,7 +49,7 @@ class RunPlan:
 
     config: TrainConfig
     model_path: str
-    architecture: Any
+    architecture: Model
     quantization: Quantization | None
     output_directory: Path
     identity: RunIdentity
@@ -99,7 +100,7 @@ def build_plan(config: TrainConfig) -> RunPlan:
         arguments.apply_epochs(config, stage, values, data.training.source)
         preflight.check_stage_arguments(stage, values)
 
-    architecture = load_model_skeleton(model_path)
+    architecture = load_architecture(model_path)
     if select_device(config.device, architecture.num_parameters()) == "cuda":
         preflight.suggest_kernels(architecture)
     config = settings.fit_settings_to_model(config, model_path, architecture, is_trained=bool(saved))
@@ -139,7 +140,7 @@ def build_plan(config: TrainConfig) -> RunPlan:
 
 
 def _choose_reply_limit(
-    config: TrainConfig, codec: ChatCodec, architecture: Any, answer_length: int, prompt_length: int
+    config: TrainConfig, codec: ChatCodec, architecture: Model, answer_length: int, prompt_length: int
 ) -> int:
     if config.max_tokens:
         return config.max_tokens

@@ -16,6 +16,7 @@ from transformers.integrations import get_available_reporting_integrations
 from object_detection_vl.errors import InputError
 from object_detection_vl.finetuning.config import Stage, TrainConfig
 from object_detection_vl.finetuning.lora import find_lora_targets
+from object_detection_vl.models.types import Model
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def check_stage_arguments(stage: Stage, arguments: Any) -> None:
         raise InputError(f"The optimizer or the schedule of --{stage} cannot be created: {error}") from None
 
 
-def check_disk_space(config: TrainConfig, architecture: Any, output_directory: Path) -> None:
+def check_disk_space(config: TrainConfig, architecture: Model, output_directory: Path) -> None:
     """Raise `InputError` if a new run's checkpoints cannot fit on the disk of `output_directory`."""
     if output_directory.exists():  # A resumed run has most of its files already.
         return
@@ -79,7 +80,7 @@ def explain_full_disk(directory: Path) -> Iterator[None]:
         raise
 
 
-def suggest_kernels(architecture: Any) -> None:
+def suggest_kernels(architecture: Model) -> None:
     """Name the packages without which a model's linear attention is slow on a GPU."""
     layer_types = getattr(architecture.config.get_text_config(), "layer_types", None) or ()
     if "linear_attention" in layer_types and not (find_spec("fla") and find_spec("causal_conv1d")):

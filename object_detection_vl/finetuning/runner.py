@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from accelerate import PartialState
 from peft import PeftModel
-from transformers import PrinterCallback, ProgressCallback, set_seed
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback, set_seed
 
+from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.evaluation.records import CURVES_FILE, ROLLOUTS_SUFFIX, SFT_DIRECTORY
 from object_detection_vl.finetuning.arguments import is_sharded
 from object_detection_vl.finetuning.callbacks import CheckpointAnnotator, CurveWriter, TiedGroupsGuard
@@ -37,9 +38,11 @@ from object_detection_vl.finetuning.sft_trainer import (
 )
 from object_detection_vl.finetuning.token_limits import compute_token_budget
 from object_detection_vl.finetuning.validation_loop import Evaluator
-from object_detection_vl.models.generation import generate_replies
+from object_detection_vl.models.backend import Backend
 from object_detection_vl.models.loading import load_model
+from object_detection_vl.models.local import LocalBackend
 from object_detection_vl.models.saved_settings import MODEL_DIRECTORY
+from object_detection_vl.models.types import Model
 from object_detection_vl.trainers import trl
 from object_detection_vl.utils.files import lock_directory
 
@@ -57,11 +60,35 @@ class TrainResult(NamedTuple):
     model_directory: Path
 
 
-def train(config: TrainConfig | None = None, callbacks: Sequence[Any] = (), **settings: Any) -> TrainResult:
-    """Run or resume the training that `config`, or its fields as keyword arguments, describes.
+def train(
+    config: TrainConfig | None = None,
+    callbacks: Sequence[TrainerCallback] = (),
+    *,
+    model: str | None = None,
+    source: str | None = None,
+    output: str | Path | None = None,
+    method: str | None = None,
+    epochs: float | None = None,
+    seed: int | None = None,
+    **settings: Any,
+) -> TrainResult:
+    """Run or resume a training. Progress is logged to the `object_detection_vl` logger.
 
-    `callbacks` are added to the trainer of each stage. Progress is logged to the `object_detection_vl` logger.
+    Args:
+        config: Every setting, in place of the keyword arguments.
+        callbacks: They are added to the trainer of each stage.
+        model: A Hugging Face id, a model directory or an earlier run.
+        source: The data. See `open_source`.
+        output: The run's directory.
+        method: `sft`, `grpo` or `sft+grpo`.
+        epochs: The passes over a finite source in each stage.
+        seed: The seed of the run.
+        **settings: The other fields of `TrainConfig`, which `odvl train --help` lists.
     """
+    named = {"model": model, "source": source, "output": output, "method": method, "epochs": epochs, "seed": seed}
+    settings |= {name: value for name, value in named.items() if value is not None}
+    if config and settings:
+        raise InputError(f"config holds every setting, so {format_names(settings)} would have no effect. Set it there.")
     config = config or TrainConfig.from_options(settings)
     config.check_stage_settings(settings)
     plan = build_plan(config)
@@ -94,13 +121,10 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     model = _load_policy(plan, model_path, arguments.device)
     with _keep_trainable_weights(model):
         trainer = _build_sft_trainer(plan, model) if stage == "sft" else _build_grpo_trainer(plan, model)
+    backend: Backend = LocalBackend(model, plan.codec, config.eval_batch_size)
     if isinstance(trainer, DetectionGRPOTrainer) and trainer.use_vllm:
-        generate = partial(trainer.generate_greedily, max_tokens=plan.max_tokens)
-    else:
-        generate = partial(
-            generate_replies, model, plan.codec, max_tokens=plan.max_tokens, batch_size=config.eval_batch_size
-        )
-    evaluator = Evaluator(config, generate, plan.max_tokens)
+        backend = trainer
+    evaluator = Evaluator(config, backend, plan.max_tokens)
 
     trainer.remove_callback(ProgressCallback)
     trainer.remove_callback(PrinterCallback)
@@ -126,7 +150,7 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     PartialState().wait_for_everyone()
 
 
-def _load_policy(plan: RunPlan, model_path: str, device: torch.device) -> Any:
+def _load_policy(plan: RunPlan, model_path: str, device: torch.device) -> Model:
     config = plan.config
     # Small updates to bfloat16 weights are rounded away, so only frozen weights use it.
     dtype = "bfloat16" if device.type == "cuda" and config.lora.rank else "float32"
@@ -140,7 +164,7 @@ def _load_policy(plan: RunPlan, model_path: str, device: torch.device) -> Any:
 
 
 @contextmanager
-def _keep_trainable_weights(model: Any) -> Iterator[None]:
+def _keep_trainable_weights(model: Model) -> Iterator[None]:
     """Undo TRL's cast of a quantized model's adapter to bfloat16, in which small updates would be lost."""
     weights = [(parameter, parameter.data) for parameter in model.parameters() if parameter.requires_grad]
     yield
@@ -165,7 +189,7 @@ def _create_checkpoint_selector(plan: RunPlan, stage: Stage, evaluator: Evaluato
     return CheckpointSelector(stage_name, Path(arguments.output_dir), interval, metric, compute_score)
 
 
-def _build_sft_trainer(plan: RunPlan, model: Any) -> DetectionSFTTrainer:
+def _build_sft_trainer(plan: RunPlan, model: Model) -> DetectionSFTTrainer:
     examples = plan.build_stage_examples("sft")
     collator = AnswerCollator(plan.codec)
     rows = trl.dataset(examples)
@@ -183,7 +207,7 @@ def _build_sft_trainer(plan: RunPlan, model: Any) -> DetectionSFTTrainer:
     )
 
 
-def _build_grpo_trainer(plan: RunPlan, model: Any) -> DetectionGRPOTrainer:
+def _build_grpo_trainer(plan: RunPlan, model: Model) -> DetectionGRPOTrainer:
     reward_options = plan.config.get_reward_options()
     return DetectionGRPOTrainer(
         model=model,

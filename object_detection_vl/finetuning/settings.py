@@ -9,6 +9,7 @@ from object_detection_vl.finetuning.config import TrainConfig
 from object_detection_vl.finetuning.lora import find_lora_targets, resolve_continued_options
 from object_detection_vl.models.loading import compute_bounded_processor_options
 from object_detection_vl.models.saved_settings import get_base_model_path, get_saved_source_options
+from object_detection_vl.models.types import Model
 
 _INHERITED_SETTINGS = (*PromptConfig.model_fields, "chat_template_kwargs", "processor_options")
 
@@ -46,7 +47,9 @@ def inherit_saved_settings(config: TrainConfig, model_path: str, saved: dict[str
     return config.model_copy(update=inherited)
 
 
-def fit_settings_to_model(config: TrainConfig, model_path: str, architecture: Any, *, is_trained: bool) -> TrainConfig:
+def fit_settings_to_model(
+    config: TrainConfig, model_path: str, architecture: Model, *, is_trained: bool
+) -> TrainConfig:
     """Return `config` with the adapter that the run will really have, and a processor that honors `image_size`."""
     updates: dict[str, Any] = {}
     if config.lora.rank and get_base_model_path(model_path):

@@ -13,7 +13,7 @@ from trl import SFTTrainer
 from object_detection_vl.finetuning import micro_batches
 from object_detection_vl.finetuning.data_workers import ParentBoundWorkers
 from object_detection_vl.finetuning.micro_batches import Batch
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.scoring import AnswerKey
 
 IGNORED_LABEL = -100

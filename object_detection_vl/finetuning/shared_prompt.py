@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from transformers.cache_utils import DummyLayer, DynamicLayer
 
+from object_detection_vl.models.types import Model, Tokenizer
+
 CACHED_TOKEN_COST = 0.15
 """The memory of a cached prompt token in each row, relative to a token with activations."""
 _IGNORED_LABEL = -100
@@ -22,7 +24,7 @@ class SharedPrompt:
     `backward` then propagates the leaves' accumulated gradients through the prompt once.
     """
 
-    def __init__(self, model: Any, prompt_ids: torch.Tensor, image_inputs: dict[str, Any]) -> None:
+    def __init__(self, model: Model, prompt_ids: torch.Tensor, image_inputs: dict[str, Any]) -> None:
         """Run `prompt_ids`, of shape (1, P) and without padding, through the transformers `model`."""
         self._model = model
         self._last_token = prompt_ids[:, -1:]
@@ -86,7 +88,7 @@ def describe_disagreement(
     return None if difference <= _MAX_LOGPROB_ERROR[dtype] else f"the log-probabilities differ by {difference:.2g}"
 
 
-def build_probe_completions(prompt_ids: torch.Tensor, tokenizer: Any) -> torch.Tensor:
+def build_probe_completions(prompt_ids: torch.Tensor, tokenizer: Tokenizer) -> torch.Tensor:
     """Return two completions for the comparison, made of the last ordinary tokens of `prompt_ids`, of shape (P,)."""
     token_ids = prompt_ids[-_PROBE_TOKEN_COUNT:]
     is_special = torch.isin(token_ids, torch.tensor(tokenizer.all_special_ids).to(token_ids))

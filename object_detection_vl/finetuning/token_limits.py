@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from object_detection_vl.evaluation.example import Example
-from object_detection_vl.models.generation import ChatCodec, get_usable_memory
+from object_detection_vl.models.codec import ChatCodec
+from object_detection_vl.models.memory import get_usable_memory
+from object_detection_vl.models.types import Model, Tokenizer
 from object_detection_vl.scoring import AnswerKey
 
 _LIMIT_HEADROOM = 1.15
@@ -22,7 +23,7 @@ _HIDDEN_ACTIVATIONS = 20
 _INTERMEDIATE_ACTIVATIONS = 5
 
 
-def count_answer_tokens(tokenizer: Any, answer: str) -> int:
+def count_answer_tokens(tokenizer: Tokenizer, answer: str) -> int:
     """Return the length of a ground-truth `answer`. A JSON array is counted as Qwen writes it, one box to a line."""
     layouts = [answer]
     if answer.startswith("[{"):
@@ -48,7 +49,7 @@ def compute_prompt_limit(codec: ChatCodec, example: Example, image_size: int) ->
     return token_count + _TOKENS_PER_CATEGORY * len(example.key.categories) + _PROMPT_SPARE_TOKENS
 
 
-def compute_token_budget(model: Any) -> int:
+def compute_token_budget(model: Model) -> int:
     """Return the number of tokens whose activations fit in the free memory, without gradient checkpointing."""
     text = model.config.get_text_config()
     intermediate_size = np.max(getattr(text, "intermediate_size", None) or 4 * text.hidden_size)
@@ -61,7 +62,7 @@ def compute_token_budget(model: Any) -> int:
 class MaxTokenFilter:
     """Accepts a sample whose answer has at most `limit` tokens, so that a correct reply is never truncated."""
 
-    tokenizer: Any
+    tokenizer: Tokenizer
     limit: int
 
     def __call__(self, key: AnswerKey) -> bool:

@@ -1,6 +1,5 @@
 """Evaluate a model during a run, and store the rollouts as `odvl report` reads them."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
@@ -10,26 +9,23 @@ import msgspec
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from object_detection_vl.dialects import Prompt
 from object_detection_vl.evaluation.example import get_task_reference
 from object_detection_vl.evaluation.records import Rollout
 from object_detection_vl.finetuning.config import TrainConfig
-from object_detection_vl.models.generation import Reply
+from object_detection_vl.models.backend import Backend, Reply
 from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 from object_detection_vl.utils.files import write_atomic
 
 _CHUNK_SIZE = 256
 
-GenerateReplies = Callable[[Sequence[Prompt]], list[Reply]]
-
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Scores greedy replies of at most `max_tokens` tokens from `generate_replies`. Every process must call it."""
+    """Scores greedy replies of at most `max_tokens` tokens from `backend`. Every process must call it."""
 
     config: TrainConfig
-    generate_replies: GenerateReplies
+    backend: Backend
     max_tokens: int
 
     def collect_rollouts(self, examples: ExampleDataset) -> list[Rollout]:
@@ -39,7 +35,7 @@ class Evaluator:
         for chunk in batched(range(len(examples)), _CHUNK_SIZE):
             # A process without a share repeats one example, because vLLM's server mode needs a call from each.
             indices = chunk[state.process_index :: state.num_processes] or chunk[:1]
-            replies = self.generate_replies([examples[index].prompt for index in indices])
+            replies = self.backend.generate_replies([examples[index].prompt for index in indices], self.max_tokens)
             local = [(index, self._build_rollout(examples, index, reply)) for index, reply in zip(indices, replies)]
             rollouts.update(gather_object(local))
         return [rollouts[index] for index in range(len(examples))]

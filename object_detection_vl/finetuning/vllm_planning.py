@@ -9,8 +9,9 @@ from trl.import_utils import is_vllm_available
 
 from object_detection_vl.errors import InputError
 from object_detection_vl.finetuning.config import Generation, TrainConfig
-from object_detection_vl.models.generation import compute_cache_bytes_per_token
 from object_detection_vl.models.loading import describe_missing_gpu
+from object_detection_vl.models.memory import compute_cache_bytes_per_token
+from object_detection_vl.models.types import Model
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ _BYTES_PER_WEIGHT = {"4-bit": 0.8, "frozen": 2, "trained": 16}
 _SERVER_TIMEOUT_SECONDS = 30
 
 
-def configure_generation(config: TrainConfig, architecture: Any, arguments: Any, *, has_gpu: bool) -> None:
+def configure_generation(config: TrainConfig, architecture: Model, arguments: Any, *, has_gpu: bool) -> None:
     """Set the vLLM fields of the GRPO stage's `arguments`, whose token limits are already set."""
     generation = select_generation(config, has_gpu=has_gpu)
     obstacle = None
@@ -59,7 +60,7 @@ def select_generation(config: TrainConfig, *, has_gpu: bool) -> Generation:
 
 
 def compute_vllm_memory_fraction(
-    config: TrainConfig, architecture: Any, arguments: Any, total_bytes: int
+    config: TrainConfig, architecture: Model, arguments: Any, total_bytes: int
 ) -> float | None:
     """Return the fraction of a GPU for vLLM's weights and the cache of one step, or `None` if too little is left.
 
@@ -78,7 +79,7 @@ def compute_vllm_memory_fraction(
     return round(max(minimum_bytes, preferred_bytes) / total_bytes, 3)
 
 
-def _reserve_memory(config: TrainConfig, architecture: Any, arguments: Any, total_bytes: int) -> str | None:
+def _reserve_memory(config: TrainConfig, architecture: Model, arguments: Any, total_bytes: int) -> str | None:
     """Set vLLM's share of the GPU, or return why it does not fit. A user's own memory settings are trusted."""
     if config.grpo.model_fields_set & {"vllm_gpu_memory_utilization", "vllm_tensor_parallel_size"}:
         return None

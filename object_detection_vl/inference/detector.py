@@ -17,9 +17,11 @@ from object_detection_vl.dialects import Prompt, build_prompt, parse
 from object_detection_vl.errors import InputError
 from object_detection_vl.evaluation.dialect_mismatch import MAX_COMPARED_REPLIES, DialectMismatch, detect_range_mismatch
 from object_detection_vl.formats.directory import list_image_files
-from object_detection_vl.inference.client import Completion, EndpointClient
 from object_detection_vl.inference.config import DetectConfig, resolve_detect_config
 from object_detection_vl.models.availability import check_train_extra
+from object_detection_vl.models.backend import Backend, Reply
+from object_detection_vl.models.endpoint import EndpointBackend
+from object_detection_vl.models.saved_settings import resolve_model_path
 from object_detection_vl.registries import DIALECTS
 
 Images = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -70,7 +72,7 @@ class _Job:
     image_size: ImageSize = (0, 0)
     windows: list[PixelWindow] = field(default_factory=list)
     input_sizes: list[ImageSize] = field(default_factory=list)
-    completions: list[Completion] = field(default_factory=list)
+    completions: list[Reply] = field(default_factory=list)
     error: str | None = None
 
 
@@ -128,7 +130,7 @@ def detect_images(config: DetectConfig, files: Sequence[Path | Page]) -> Iterato
             jobs.append(_Job(file))
             yield from _build_prompts(jobs[-1], config)
 
-    for completion in _create_backend(config).generate_completions(iterate_prompts()):
+    for completion in _create_backend(config).generate_replies(iterate_prompts(), config.max_tokens):
         while jobs[0].error:
             yield _build_result(jobs.popleft(), config)
         jobs[0].completions.append(completion)
@@ -137,13 +139,15 @@ def detect_images(config: DetectConfig, files: Sequence[Path | Page]) -> Iterato
     yield from (_build_result(job, config) for job in jobs)
 
 
-def _create_backend(config: DetectConfig) -> Any:
+def _create_backend(config: DetectConfig) -> Backend:
     if config.base_url:
-        return EndpointClient(config)
+        fields = {"chat_template_kwargs": config.chat_template_kwargs} | (config.extra_body or {})
+        return EndpointBackend(config.base_url, config.model, config.api_key_var, fields, config.concurrency)
     check_train_extra("Running a model without --base-url")
-    from object_detection_vl.inference.local import LocalModel
+    from object_detection_vl.models.local import LocalBackend
 
-    return LocalModel(config)
+    path = resolve_model_path(config.model)
+    return LocalBackend.load(path, config.chat_template_kwargs, config.quantization, config.concurrency)
 
 
 def _build_prompts(job: _Job, config: DetectConfig) -> Iterator[Prompt]:

@@ -10,13 +10,14 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor,
 
 from object_detection_vl.errors import InputError
 from object_detection_vl.models.saved_settings import Quantization, get_base_model_path
+from object_detection_vl.models.types import Model, Processor
 
 MAX_AUTOMATIC_CPU_PARAMETERS = 1_000_000_000
 
 Device = Literal["auto", "cuda", "cpu"]
 
 
-def load_processor(path: str, options: dict[str, Any] | None = None) -> Any:
+def load_processor(path: str, options: dict[str, Any] | None = None) -> Processor:
     """Load the processor of the model at `path`, with left padding and the keyword arguments `options`."""
     try:
         processor = AutoProcessor.from_pretrained(path, padding_side="left", **options or {})
@@ -44,7 +45,7 @@ def compute_bounded_processor_options(path: str, image_size: int) -> dict[str, A
     return {"do_image_splitting": crop_count > 1, "size": {"longest_edge": crop_count * crop_size}}
 
 
-def load_model_skeleton(path: str) -> Any:
+def load_architecture(path: str) -> Model:
     """Return the architecture of the model at `path` on the meta device, without reading its weights."""
     try:
         config = AutoConfig.from_pretrained(get_base_model_path(path) or path)
@@ -56,7 +57,7 @@ def load_model_skeleton(path: str) -> Any:
 
 def load_model(
     path: str, dtype: str, device: torch.device, *, is_trainable: bool = False, quantization: Quantization | None = None
-) -> Any:
+) -> Model:
     """Load the model at `path` onto `device`. An adapter is returned as a `PeftModel` around its base model."""
     # On H100 and later, cuDNN's attention keeps host memory for every new sequence length.
     torch.backends.cuda.enable_cudnn_sdp(enabled=False)
@@ -84,7 +85,7 @@ def load_model(
 
 
 def _list_layers_outside_decoder(path: str) -> list[str]:
-    model = load_model_skeleton(path)
+    model = load_architecture(path)
     decoder_modules = set(model.get_decoder().modules())
     linear_layers = ((name, module) for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
     return [name for name, module in linear_layers if module not in decoder_modules]

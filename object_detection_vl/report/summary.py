@@ -30,7 +30,7 @@ class ReportSummary(NamedTuple):
         for comparison in self.comparisons:
             lines.append(
                 f"{comparison.after.run.name} against {comparison.before.run.name}: F1 {comparison.f1.value:+.3f} "
-                f"on {len(comparison.f1_gains)} shared samples, {comparison.verdict}"
+                f"on {len(comparison.f1_gains)} shared samples, {comparison.significance}"
             )
         return lines
 

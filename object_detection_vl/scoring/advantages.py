@@ -1,6 +1,5 @@
 """Per-box and per-token advantages within a group of replies to one sample. docs/training.md gives the method."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,8 +14,6 @@ from object_detection_vl.scoring.scorer import Score
 UNMATCHED = -1
 _STD_EPSILON = 1e-4
 _MAX_COORDINATE_ERROR = 1.0
-# A digit that follows a letter or `_`, as in `bbox_2d`, is not a coordinate. PaliGemma's `<loc0256>` is one.
-_COORDINATE_PATTERN = re.compile(r"(?:(?<![\w.])|(?<=<loc))\d+(?:\.\d+)?")
 
 
 class BoxOutcomes(NamedTuple):
@@ -42,7 +39,7 @@ class BoxAdvantages(NamedTuple):
         boxes: Shape (N,): that of each box.
         coordinates: Shape (N, 4): that of each coordinate.
         continuations: Shape (N,): that of writing this box instead of ending the list. It is 1 if this box or a
-            later one is correct, -1 if none of them has a target, and else 0.
+            later one is correct, -1 if none of them has a target, and else 0. It is 0 in a tied group.
     """
 
     boxes: FloatArray
@@ -90,21 +87,22 @@ def compute_box_advantages(group: Sequence[BoxOutcomes]) -> list[BoxAdvantages]:
     improvements = np.where(has_target[:, None], error_sums[bins] / np.bincount(bins)[bins, None] - errors, 0.0)
     coordinate_advantages = improvements / (_compute_rms(improvements) + _STD_EPSILON)
 
+    is_tied = all(np.array_equal(reply.scores, group[0].scores) for reply in group)
     results = []
     start = 0
     for reply in group:
         rows = slice(start, start + len(reply.scores))
         ceiling = box_advantages[rows][is_correct[rows]].min(initial=np.inf)
         capped = np.where(is_correct[rows], box_advantages[rows], np.minimum(box_advantages[rows], ceiling))
-        results.append(BoxAdvantages(capped, coordinate_advantages[rows], _compute_continuation_advantages(reply)))
+        continuations = np.zeros(len(capped)) if is_tied else _compute_continuation_advantages(reply)
+        results.append(BoxAdvantages(capped, coordinate_advantages[rows], continuations))
         start = rows.stop
     return results
 
 
 def assign_token_advantages(
-    reply: str,
     token_spans: Sequence[Span],
-    box_spans: Sequence[Span],
+    result: Score,
     advantages: BoxAdvantages,
     reply_advantage: float,
     *,
@@ -120,10 +118,9 @@ def assign_token_advantages(
     `continuation_weight` times the second box's continuation advantage, which teaches when to stop.
 
     Args:
-        reply: The decoded text.
-        token_spans: The characters of each token in `reply`, in order.
-        box_spans: The characters of each of N boxes in `reply`.
-        advantages: Those of the N boxes, with the coordinates in the order written.
+        token_spans: The characters of each token of the reply, in order.
+        result: The reply's score.
+        advantages: Those of its scored boxes.
         reply_advantage: The advantage of the whole reply.
         reply_weight: See above.
         coordinate_weight: See above.
@@ -131,23 +128,25 @@ def assign_token_advantages(
     """
     starts, ends = np.array(token_spans, dtype=np.intp).reshape(-1, 2).T
     values = np.full(len(starts), reply_advantage, dtype=np.float64)
-    for (start, end), box_advantage, coordinate_advantages in zip(
-        box_spans, advantages.boxes, advantages.coordinates, strict=True
-    ):
-        first_token = np.searchsorted(starts, start)
-        last_token = np.searchsorted(ends, end, side="right")
-        values[first_token:last_token] = box_advantage + reply_weight * reply_advantage
-        numbers = list(_COORDINATE_PATTERN.finditer(reply, start, end))
-        if len(numbers) != 4:  # A label with digits makes the coordinates ambiguous.
-            continue
-        for number, coordinate_advantage in zip(numbers, coordinate_advantages):
-            tokens = slice(np.searchsorted(ends, number.start(), side="right"), np.searchsorted(starts, number.end()))
-            values[tokens] += coordinate_weight * coordinate_advantage
-    for ((_, previous_end), (start, _)), continuation in zip(pairwise(box_spans), advantages.continuations[1:]):
-        if not _COORDINATE_PATTERN.search(reply, previous_end, start):  # An ignored box may lie between them.
-            tokens = slice(np.searchsorted(ends, previous_end, side="right"), np.searchsorted(starts, start))
-            values[tokens] += continuation_weight * continuation
+    box_spans = result.parse_result.find_spans()
+    coordinate_spans = result.parse_result.find_coordinate_spans()
+    indices = result.scored_indices.tolist()
+    for row, index in enumerate(indices):
+        start, end = box_spans[index]
+        inner_tokens = slice(np.searchsorted(starts, start), np.searchsorted(ends, end, side="right"))
+        values[inner_tokens] = advantages.boxes[row] + reply_weight * reply_advantage
+        for span, advantage in zip(coordinate_spans[index], advantages.coordinates[row]):
+            values[find_tokens(starts, ends, span)] += coordinate_weight * advantage
+    for (previous, index), continuation in zip(pairwise(indices), advantages.continuations[1:]):
+        if index == previous + 1:  # An ignored box may lie between them.
+            separator = box_spans[previous][1], box_spans[index][0]
+            values[find_tokens(starts, ends, separator)] += continuation_weight * continuation
     return values
+
+
+def find_tokens(starts: IndexArray, ends: IndexArray, span: Span) -> slice:
+    """Return the tokens that overlap the characters `span`, given where each token `starts` and `ends`."""
+    return slice(np.searchsorted(ends, span[0], side="right"), np.searchsorted(starts, span[1]))
 
 
 def _compute_continuation_advantages(reply: BoxOutcomes) -> FloatArray:

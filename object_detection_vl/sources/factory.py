@@ -2,12 +2,12 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from object_detection_vl.config import DEFAULT_IMAGE_SIZE, DEFAULT_SOURCE, TileSize
+from object_detection_vl.config import DEFAULT_IMAGE_SIZE, DEFAULT_SOURCE, FACADES, QueryMode, TileSize
 from object_detection_vl.core.splits import ALL_SPLITS, EVALUATION
 from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.sources.base import Source
@@ -20,22 +20,39 @@ from object_detection_vl.utils.imports import IMPORT_PATH_PATTERN, load_callable
 SourceName = str | os.PathLike[str]
 
 
-def open_source(source: SourceName = DEFAULT_SOURCE, split: str | None = None, **options: Any) -> Source:
+def open_source(
+    source: SourceName = DEFAULT_SOURCE,
+    split: str | None = None,
+    *,
+    categories: str | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    queries: QueryMode | None = None,
+    image_size: int | None = None,
+    tile_size: TileSize | None = None,
+    **options: Any,
+) -> Source:
     """Open `facades`, a path, a Hugging Face ID, `module:factory`, a mix's TOML file, or `mix` with its `parts`.
 
     Args:
         source: The name of the source.
         split: `train`, `val`, `test`, `all`, or `eval` for whichever is reserved for evaluation. `None` selects
             `train`, or all of a dataset that has no splits.
-        **options: The fields of `config.SourceConfig`, and `image_size`. Images are whole unless `tile_size` is set.
+        categories: The classes to request. By default, all of them.
+        rename: A new name for each label of a dataset that needs one.
+        queries: What a prompt requests: `categories`, `referring` or `captions`.
+        image_size: The longest side of the images, in pixels.
+        tile_size: The side of a tile in pixels of the original, or `auto`. By default, images are whole.
+        **options: The settings of one kind of source, from `config.SourceConfig`, or the arguments of a factory.
     """
+    options |= {"categories": categories, "rename": rename, "queries": queries, "image_size": image_size}
+    options["tile_size"] = tile_size
     name = os.fspath(source)
     settings = _remove_unset(options)
     if _is_mix_file(name):
         settings = read_mix_file(Path(name)) | settings
-    tile_size = settings.pop("tile_size", "none")
+    resolved_tile_size = settings.pop("tile_size", "none")
     images = _open_images(name, split, settings)
-    return tile_source(images, tile_size, settings.get("image_size", DEFAULT_IMAGE_SIZE), split)
+    return tile_source(images, resolved_tile_size, settings.get("image_size", DEFAULT_IMAGE_SIZE), split)
 
 
 def open_splits(source: SourceName, *, strict: bool = True, **options: Any) -> dict[str, Source]:
@@ -93,7 +110,7 @@ def select_applicable_options(source: SourceName, defaults: dict[str, Any], opti
         accepted = set(_list_keyword_parameters(Dataset))
         defaults = select_present_labels(name, defaults, options)
     else:
-        accepted = set(_list_keyword_parameters(FacadeSource if name == DEFAULT_SOURCE else MixSource.from_settings))
+        accepted = set(_list_keyword_parameters(FacadeSource if name == FACADES else MixSource.from_settings))
     return {key: value for key, value in _remove_unset(defaults).items() if key in accepted or key == "tile_size"}
 
 
@@ -104,7 +121,7 @@ def _open_images(name: str, split: str | None, options: dict[str, Any]) -> Sourc
 
 
 def _create_source(name: str, split: str | None, options: dict[str, Any]) -> Source:
-    if name == DEFAULT_SOURCE:
+    if name == FACADES:
         return FacadeSource(split, **_validate_options(FacadeSource, name, options))
     if _is_dataset(name):
         from object_detection_vl.sources.dataset import Dataset  # It imports the format modules.
@@ -119,7 +136,7 @@ def _open_mix_part(settings: dict[str, Any], seed: int) -> Source:
     name = os.fspath(settings.get("source", DEFAULT_SOURCE))
     if name == "mix" or _is_mix_file(name):
         raise InputError(f"A part of a mix cannot be another mix, got {name}.")
-    if name == DEFAULT_SOURCE:
+    if name == FACADES:
         settings = {"seed": seed, **settings}
     return open_source(**settings)
 
@@ -129,7 +146,7 @@ def _is_mix_file(name: str) -> bool:
 
 
 def _is_dataset(name: str) -> bool:
-    return not (name in (DEFAULT_SOURCE, "mix") or _is_mix_file(name) or IMPORT_PATH_PATTERN.fullmatch(name))
+    return not (name in (FACADES, "mix") or _is_mix_file(name) or IMPORT_PATH_PATTERN.fullmatch(name))
 
 
 def _remove_unset(options: dict[str, Any]) -> dict[str, Any]:

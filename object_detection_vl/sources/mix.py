@@ -1,7 +1,6 @@
 """A weighted mix of sources, such as a few labeled images with generated ones."""
 
 import math
-import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,13 +11,13 @@ from typing import Any, Self, override
 import msgspec
 import numpy as np
 
-from object_detection_vl.config import DEFAULT_SOURCE, QueryMode
+from object_detection_vl.config import DEFAULT_SOURCE, FACADES, QueryMode
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import ALL_SPLITS, EVALUATION, Split, create_seed_sequence, resolve_split
 from object_detection_vl.errors import InputError
 from object_detection_vl.sources.base import EncodedSample, SampleFingerprint, Source
 from object_detection_vl.sources.wrapper import SourceWrapper
-from object_detection_vl.utils.files import read_text
+from object_detection_vl.utils.files import read_toml
 from object_detection_vl.utils.hashing import compute_digest
 
 _SEED_STREAM = 1
@@ -159,13 +158,13 @@ class MixSource(SourceWrapper):
 
 def read_mix_file(path: Path) -> dict[str, Any]:
     """Return the settings in a mix's TOML file. Its paths are relative to the file."""
+    settings = read_toml(path)
     try:
-        settings = tomllib.loads(read_text(path))
         for part in settings.get("parts", ()):
             part["source"] = _resolve_source(part.get("source", DEFAULT_SOURCE), path.parent)
             if "image_root" in part:
                 part["image_root"] = str(path.parent / Path(part["image_root"]).expanduser())
-    except (tomllib.TOMLDecodeError, RecursionError, AttributeError, TypeError) as error:
+    except (AttributeError, TypeError) as error:
         raise InputError(f"{path} must be TOML with [[parts]] tables ({error}).") from None
     return settings
 
@@ -175,5 +174,5 @@ def _resolve_source(name: str, directory: Path) -> str:
     is_python_file = name.rpartition(":")[0].endswith(".py")
     path = Path(name).expanduser()
     # A path that exists only under the working directory is resolved too, so that it is reported as missing.
-    is_path = name != DEFAULT_SOURCE and ((directory / path).exists() or path.exists())
+    is_path = name != FACADES and ((directory / path).exists() or path.exists())
     return str(directory.absolute() / path) if is_python_file or is_path else name

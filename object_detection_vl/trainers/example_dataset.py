@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
+from cachetools import FIFOCache
 
 from object_detection_vl.config import DEFAULT_SOURCE, PromptConfig
 from object_detection_vl.core.sample import Sample
@@ -46,7 +47,7 @@ class ExampleDataset:
     transform: SampleTransform | None = None
     transforms_generated: bool = True
     is_accepted: Callable[[AnswerKey], bool] | None = None
-    _cache: dict[int, Example] = field(default_factory=dict, init=False, repr=False)
+    _cache: FIFOCache[int, Example] = field(default_factory=lambda: FIFOCache(_CACHE_SIZE), init=False, repr=False)
 
     @classmethod
     def open(cls, source: Any = DEFAULT_SOURCE, count: int | None = None, split: str = "train", **options: Any) -> Self:
@@ -62,7 +63,9 @@ class ExampleDataset:
         return cls(source, count, prompt_config)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": {}}  # Cached examples hold a dialect, which cannot be pickled.
+        return vars(self) | {
+            "_cache": FIFOCache(_CACHE_SIZE)
+        }  # Cached examples hold a dialect, which cannot be pickled.
 
     def __len__(self) -> int:
         return self.count
@@ -74,8 +77,6 @@ class ExampleDataset:
         """Return the example at `index`. Recent ones are cached, because a trainer requests one for each rollout."""
         if index not in self._cache:
             self._cache[index] = self._load_accepted_example(range(self.count)[index])
-            if len(self._cache) > _CACHE_SIZE:
-                del self._cache[next(iter(self._cache))]
         return self._cache[index]
 
     def locate_sample(self, index: int) -> int:

@@ -9,6 +9,7 @@ from object_detection_vl.config import DEFAULT_SOURCE, RewardConfig
 from object_detection_vl.errors import check_choice
 from object_detection_vl.scoring import AnswerKey, Score
 from object_detection_vl.trainers.example_dataset import ExampleDataset
+from object_detection_vl.utils.messages import get_completion_text
 
 RewardPart = Literal["total", "format", "geometry"]
 _SCORE_CACHE_SIZE = 512
@@ -55,12 +56,6 @@ def _score_reply(reply: str, answer_key: str, options: tuple[tuple[str, Any], ..
     return AnswerKey.from_json(answer_key).score(
         reply, RewardConfig.model_construct(**dict(options)), truncated=truncated
     )
-
-
-def get_completion_text(completion: Any) -> str:
-    """Return the text of a string, or of the last of a list of messages whose content is a string or parts."""
-    content = completion if isinstance(completion, str) else completion[-1].get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 
 
 def dataset(source: Any = DEFAULT_SOURCE, count: int | None = None, **settings: Any) -> Any:

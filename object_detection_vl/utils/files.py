@@ -2,6 +2,7 @@
 
 import io
 import json
+import tomllib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -87,6 +88,14 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line_number = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line_number}: the text is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Decode a TOML file. Errors are raised as `InputError`."""
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML ({error}). Correct it.") from None
 
 
 def decode_json(text: str, location: str, schema: Any = Any) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 from PIL import Image
+from pydantic_config import ConfigFileError
 
 from object_detection_vl import InputError
 from object_detection_vl.baseline import serve_chat_completions
@@ -235,7 +236,7 @@ def test_failed_run_exits_with_1_and_never_shows_the_key(flags):
 def test_endpoint_is_required_and_upload_is_rejected():
     with pytest.raises(InputError, match=r"client\.base-url"):
         parse_eval_arguments(["object-detection-vl"])
-    with pytest.raises(InputError, match="--push"):
+    with pytest.raises((SystemExit, ConfigFileError)):
         parse_eval_arguments(["object-detection-vl", "--client.base-url", "http://127.0.0.1:1", "--push"])
 
 

@@ -133,6 +133,7 @@ def test_identical_correct_replies_get_no_advantage():
     for advantages in compute_advantages([GROUND_TRUTH + 5] * 3):
         np.testing.assert_allclose(advantages.boxes, 0, atol=1e-9)
         np.testing.assert_allclose(advantages.coordinates, 0, atol=1e-9)
+        np.testing.assert_allclose(advantages.continuations, 0, atol=1e-9)
 
 
 def test_group_without_boxes_has_empty_advantages():

@@ -12,7 +12,7 @@ from support.commands import run_command
 
 def build_eval_arguments(url, *flags, name="run", model="test-model", taskset="object-detection-vl"):
     client_flags = ["--client.base-url", url, "--client.api-key-var", "TEST_API_KEY", "-m", model]
-    return [taskset, *client_flags, "--no-push", "--no-rich", "-o", "outputs", "--run.name", name, *map(str, flags)]
+    return [taskset, *client_flags, "--no-rich", "-o", "outputs", "--run.name", name, *map(str, flags)]
 
 
 def run_vf_eval(url, *flags, ok=True, env=None, **names):

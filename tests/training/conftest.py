@@ -1,11 +1,11 @@
 import logging
 
 import pytest
+import tiny_model
 from accelerate.state import AcceleratorState
 from training.runs import SOURCE
 from training.scenes import IMAGE_SIZE
 
-from object_detection_vl.finetuning import tiny_model
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
 PRETRAINING_STEPS = 50

@@ -11,7 +11,7 @@ from trl import GRPOConfig
 
 from object_detection_vl.finetuning.config import LoraOptions
 from object_detection_vl.finetuning.lora import add_adapter
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.models.loading import load_model, load_processor
 from object_detection_vl.registries import DIALECTS
 from object_detection_vl.trainers import trl

@@ -13,7 +13,7 @@ from object_detection_vl.finetuning.config import GrpoOptions, LoraOptions
 from object_detection_vl.finetuning.grpo_trainer import DetectionGRPOTrainer
 from object_detection_vl.finetuning.lora import find_lora_targets
 from object_detection_vl.finetuning.runner import train
-from object_detection_vl.models.loading import load_model_skeleton
+from object_detection_vl.models.loading import load_architecture
 
 DECODER_LAYER_PATTERN = re.compile(r"(?:language_model|text_model)\.layers\.(\d+)\.(\w+)")
 
@@ -29,7 +29,7 @@ def family_directory(family, tmp_path_factory):
 
 
 def test_lora_targets_are_the_attention_and_mlp_of_every_decoder_layer(family_directory):
-    targets = find_lora_targets(load_model_skeleton(str(family_directory)), LoraOptions())
+    targets = find_lora_targets(load_architecture(str(family_directory)), LoraOptions())
     matches = [DECODER_LAYER_PATTERN.search(name) for name in targets]
     assert all(matches)
     blocks = {(int(match[1]), match[2].rpartition("_")[2]) for match in matches}
@@ -37,14 +37,14 @@ def test_lora_targets_are_the_attention_and_mlp_of_every_decoder_layer(family_di
 
 
 def test_vision_option_adds_targets_in_the_tower(family_directory):
-    model = load_model_skeleton(str(family_directory))
+    model = load_architecture(str(family_directory))
     added = set(find_lora_targets(model, LoraOptions(vision=True))) - set(find_lora_targets(model, LoraOptions()))
     assert added
     assert all(re.search("visual|vision", name) for name in added)
 
 
 def test_connector_option_adapts_the_connector_or_raises(family, family_directory):
-    model = load_model_skeleton(str(family_directory))
+    model = load_architecture(str(family_directory))
     if family == "gemma3":  # Its connector is a bare matrix.
         with pytest.raises(InputError, match=r"--lora\.connector"):
             find_lora_targets(model, LoraOptions(connector=True))

@@ -15,7 +15,7 @@ from object_detection_vl import InputError
 from object_detection_vl.errors import RewardError
 from object_detection_vl.evaluation.records import read_runs
 from object_detection_vl.finetuning import callbacks, runner
-from object_detection_vl.finetuning.config import ArticleConfig, TrainConfig
+from object_detection_vl.finetuning.config import TrainConfig
 from object_detection_vl.finetuning.plan import build_plan
 from object_detection_vl.finetuning.runner import train
 from object_detection_vl.finetuning.validation_loop import Evaluator
@@ -23,6 +23,8 @@ from object_detection_vl.inference.config import resolve_detect_config
 from object_detection_vl.models.loading import load_processor
 from object_detection_vl.models.saved_settings import read_saved_settings
 from support.commands import ROOT
+
+ARTICLE_RECIPE = ["@", str(ROOT / "examples/article.toml")]
 
 
 def test_each_stage_is_evaluated_on_the_same_held_out_samples(model_directory):
@@ -184,7 +186,7 @@ def test_memory_and_logging_settings_may_change_on_resume(model_directory):
     grpo = {"max_steps": 3, "save_steps": 1}
     with pytest.raises(StepError):
         train(build_config(model_directory, grpo=grpo, method="grpo"), [FailingCallback(1)])
-    grpo |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 6, "gradient_checkpointing": True}
+    grpo |= {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 6, "activation_checkpointing": True}
     grpo |= {"logging_steps": 3, "save_steps": 5}
     config = build_config(model_directory, grpo=grpo, method="grpo", token_budget=50, eval_batch_size=1)
     train(config, [FailingCallback(0)])
@@ -233,14 +235,14 @@ def test_flags_of_the_example_script_reach_trl(model_directory):
     flags = f"--model {model_directory} --source {build_config('').source} --split train --dialect qwen3 --output run"
     flags += " --eval-samples 0 --eval-batch-size 2 --generation transformers"
     flags += " --lora.rank 4 --lora.alpha 8 --lora.targets .*q_proj --grpo.max-steps 1 --grpo.epsilon 0.3"
-    train(cli(ArticleConfig, args=flags.split()))
+    train(cli(TrainConfig, args=[*ARTICLE_RECIPE, *flags.split()]))
     arguments = torch.load("run/model/training_args.bin", weights_only=False)
     assert (arguments.epsilon, arguments.beta, arguments.generation_batch_size) == (0.3, 0.02, 30)
     assert {name.split(".")[-3] for name in read_adapter()} == {"q_proj"}
 
 
 def test_example_file_is_a_valid_config():
-    config = cli(ArticleConfig, args=["@", str(ROOT / "examples/tiny.toml"), "--grpo.max-steps", "1"])
+    config = cli(TrainConfig, args=[*ARTICLE_RECIPE, "@", str(ROOT / "examples/tiny.toml"), "--grpo.max-steps", "1"])
     assert (config.grpo.num_generations, config.grpo.max_steps, config.lora.rank) == (8, 1, 0)
 
 

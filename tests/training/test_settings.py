@@ -20,7 +20,7 @@ from object_detection_vl.finetuning.merge import merge_adapter
 from object_detection_vl.finetuning.plan import build_plan
 from object_detection_vl.finetuning.runner import train
 from object_detection_vl.inference.config import resolve_detect_config
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.models.loading import load_processor
 from object_detection_vl.report import write_report
 
@@ -170,7 +170,7 @@ def test_answer_closes_the_reasoning_block_that_the_template_opens():
     processor = load_processor(str(write_family_model("smolvlm", Path("model"))))
     processor.chat_template = processor.chat_template.replace("assistant: ", "assistant: <think>\n")
     codec = ChatCodec(processor)
-    assert codec.decode_reply(codec.encode_answer("[]"))[0].text == "\n</think>\n\n[]"
+    assert codec.decode_reply(codec.encode_answer("[]")).text == "\n</think>\n\n[]"
 
 
 def test_image_size_bounds_the_crops_of_a_splitting_processor():

@@ -7,7 +7,7 @@ from training.tiny_families import create_qwen3_vl
 from object_detection_vl import Boxes
 from object_detection_vl.finetuning.config import GrpoOptions
 from object_detection_vl.finetuning.token_advantages import compute_token_advantages
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.registries import DIALECTS
 from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.trainers.trl import Reward

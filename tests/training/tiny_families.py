@@ -1,11 +1,11 @@
 """Models of several families with random weights and a byte-level tokenizer."""
 
+import tiny_model
 import torch
 import transformers
 from training.runs import SOURCE
 from training.scenes import IMAGE_SIZE
 
-from object_detection_vl.finetuning import tiny_model
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
 LAYER_COUNT = 2

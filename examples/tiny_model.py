@@ -20,7 +20,7 @@ from transformers import (
 
 from object_detection_vl.evaluation.example import Example
 from object_detection_vl.finetuning.sft_trainer import AnswerCollator
-from object_detection_vl.models.generation import ChatCodec
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.trainers import trl
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
