@@ -1,4 +1,4 @@
-"""Parsing against supervision's `from_vlm`, scoring against the pair-by-pair formula, and runaway replies."""
+"""Parsing against supervision's `from_vlm`, scoring against the pair-by-pair formula, and repetitive replies."""
 
 import json
 import time
@@ -15,7 +15,7 @@ from support.commands import DATA_DIRECTORY
 from support.reference import compute_reference_geometry, jitter_boxes, sample_boxes
 
 SUPERVISION_NAMES = {"qwen3": "qwen_3_vl", "qwen2.5": "qwen_2_5_vl", "gemini": "gemini_2_0", "paligemma": "paligemma"}
-RUNAWAY_PIECES = [
+REPEATED_PIECES = [
     '{"bbox_2d": [1, 2, 3, 4], "label": "a"}, ',
     "9",
     "[",
@@ -74,7 +74,7 @@ def compare_speed(count):
     print(f"score, {count} x {count}: {ours * 1e6:.0f} us, {peer / ours:.1f} times the loop's speed")
 
 
-def measure_runaway(piece, length):
+def measure_repetition(piece, length):
     text = piece * (length // len(piece))
     start_time = time.perf_counter()
     score(parse(text, ["a"]), Boxes())
@@ -86,5 +86,5 @@ if __name__ == "__main__":
     for box_count in (3, 30, 300):
         compare_speed(box_count)
     for length in (2_000_000, 20_000_000):
-        seconds, piece = max((measure_runaway(piece, length), piece) for piece in RUNAWAY_PIECES)
-        print(f"slowest runaway of {length // 10**6} MB: {seconds:.2f} s, for {piece!r}")
+        seconds, piece = max((measure_repetition(piece, length), piece) for piece in REPEATED_PIECES)
+        print(f"slowest repetitive reply of {length // 10**6} MB: {seconds:.2f} s, for {piece!r}")

@@ -23,16 +23,24 @@ from object_detection_vl.errors import InputError
 AnswerRows = list[tuple[list[float], str]]
 """The coordinates, in a dialect's space and order, and the label of each box."""
 
-_SWAP_AXES = [1, 0, 3, 2]
+SWAP_AXES = [1, 0, 3, 2]
 _EXACT_DECIMALS = 4
 
 
 class DecodedAnswer(NamedTuple):
-    """A clean answer: coordinates of shape (N, 4) as written, N labels, and a function that locates the N boxes."""
+    """A clean answer.
+
+    Attributes:
+        coordinates: The coordinates as written, of shape (N, 4).
+        labels: N labels.
+        find_spans: Locates the N boxes.
+        find_value_spans: Locates the parts of each box that contain its coordinates and no other number.
+    """
 
     coordinates: FloatArray
     labels: list[str]
     find_spans: Callable[[], list[Span]]
+    find_value_spans: Callable[[], list[tuple[Span, ...]]]
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,7 @@ class Dialect:
     def normalize_coordinates(self, coordinates: FloatArray, image_size: ImageSize | None) -> FloatArray:
         """Convert a model's coordinates, of shape (N, 4), to x1, y1, x2, y2 on 0-1000, without clipping them."""
         if self.y_first:
-            coordinates = coordinates[:, _SWAP_AXES]
+            coordinates = coordinates[:, SWAP_AXES]
         if self.extent == COORDINATE_MAX:
             return coordinates
         with np.errstate(over="ignore"):
@@ -119,7 +127,7 @@ class Dialect:
         if not exact or self.max_coordinate:
             coordinates = self._quantize_coordinates(coordinates, extent)
         if self.y_first:
-            coordinates = coordinates[:, _SWAP_AXES]
+            coordinates = coordinates[:, SWAP_AXES]
         return self.format_rows(list(zip(coordinates.tolist(), boxes.labels)), categories)
 
     def _quantize_coordinates(self, coordinates: FloatArray, extent: tuple[float, float]) -> Any:

@@ -39,7 +39,7 @@ def _decode_answer(text: str) -> DecodedAnswer | None:
     if len(spans) != len(labels):  # A repeated label would hide all but its last group.
         return None
     coordinates = np.array([box for boxes in boxes_by_label.values() for box in boxes]).reshape(-1, 4)
-    return DecodedAnswer(coordinates, labels, spans.copy)
+    return DecodedAnswer(coordinates, labels, spans.copy, lambda: [(span,) for span in spans])
 
 
 COMPACT = Dialect(

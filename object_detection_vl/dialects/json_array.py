@@ -1,6 +1,7 @@
 """The most common answer syntax: a JSON array with one object for each box."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -19,6 +20,7 @@ class JsonArraySyntax:
 
     def __init__(self, box_key: str) -> None:
         self._box_key = box_key
+        self._box_pattern = re.compile(rf'"{re.escape(box_key)}"\s*+:\s*+(\[[^\]]*+\])')
         fields = [("box", tuple[float, float, float, float]), ("label", str)]
         element_type = msgspec.defstruct("Element", fields, rename={"box": box_key}, gc=False)
         self._decoder: msgspec.json.Decoder[list[Any]]
@@ -41,7 +43,13 @@ class JsonArraySyntax:
         if len(labels) != key_count or not all(labels):  # A repeated key would hide all but its last box.
             return None
         values = np.fromiter(chain.from_iterable([element.box for element in elements]), np.float64, 4 * key_count)
-        return DecodedAnswer(values.reshape(-1, 4), labels, partial(_find_element_spans, text))
+        return DecodedAnswer(
+            values.reshape(-1, 4), labels, partial(_find_element_spans, text), partial(self._find_value_spans, text)
+        )
+
+    def _find_value_spans(self, array_text: str) -> list[tuple[Span, ...]]:
+        matches = (self._box_pattern.search(array_text, *span) for span in _find_element_spans(array_text))
+        return [(match.span(1),) if match else () for match in matches]
 
 
 def _find_element_spans(array_text: str) -> list[Span]:

@@ -1,4 +1,4 @@
-"""Parse a reply: an exact decoder reads a clean answer, and the scanner salvages boxes from any other."""
+"""Parse a reply: an exact decoder reads a clean answer, and the scanner recovers boxes from any other."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from object_detection_vl.config import DEFAULT_DIALECT
 from object_detection_vl.core.box_ops import COORDINATE_MAX, FloatArray, ImageSize
 from object_detection_vl.core.boxes import COORDINATE_TOLERANCE, Boxes
-from object_detection_vl.dialects.base import Dialect
+from object_detection_vl.dialects.base import SWAP_AXES, Dialect
 from object_detection_vl.dialects.issues import ParseIssue
 from object_detection_vl.dialects.reasoning import (
     AnswerSection,
@@ -19,6 +19,7 @@ from object_detection_vl.dialects.reasoning import (
 )
 from object_detection_vl.dialects.scan_result import ScanResult, Span
 from object_detection_vl.dialects.scanner import BoxLimitError
+from object_detection_vl.dialects.tokens import find_number_spans
 from object_detection_vl.registries import DIALECTS
 
 MAX_SCANNED_LENGTH = 1_000_000
@@ -38,6 +39,8 @@ class ParseResult:
         truncated: Whether the reply ends before it is complete.
         has_empty_list: Whether the reply answers "none" with an explicit empty list.
         find_spans: Returns the start and end of each box, in characters of the original reply.
+        find_coordinate_spans: Returns for each box the spans of its x1, y1, x2 and y2 in the original reply, or `[]` if
+            they cannot be located. The span of a coordinate token covers its digits.
     """
 
     boxes: Boxes
@@ -45,6 +48,7 @@ class ParseResult:
     truncated: bool = False
     has_empty_list: bool = False
     find_spans: Callable[[], list[Span]] = field(default=list, repr=False, compare=False)
+    find_coordinate_spans: Callable[[], list[list[Span]]] = field(default=list, repr=False, compare=False)
 
     @property
     def clean(self) -> bool:
@@ -93,16 +97,20 @@ def parse(
     decoded = syntax.decode(bare_answer) if syntax.decode else None
     if decoded is None:
         category_list = [categories] if isinstance(categories, str) else categories
-        return _salvage_boxes(section, bare_answer, category_list, syntax, image_size, issues, truncated=truncated)
+        return _recover_boxes(section, bare_answer, category_list, syntax, image_size, issues, truncated=truncated)
 
     def find_spans() -> list[Span]:
         return _shift_spans(decoded.find_spans(), section.offset + section.text.index(bare_answer))
 
+    def find_coordinate_spans() -> list[list[Span]]:
+        offset = section.offset + section.text.index(bare_answer)
+        return _locate_coordinates(bare_answer, offset, decoded.find_value_spans(), decoded.coordinates, syntax)
+
     boxes = _repair_boxes(syntax.normalize_coordinates(decoded.coordinates, image_size), decoded.labels, issues)
-    return ParseResult(boxes, tuple(issues), truncated, not decoded.labels, find_spans)
+    return ParseResult(boxes, tuple(issues), truncated, not decoded.labels, find_spans, find_coordinate_spans)
 
 
-def _salvage_boxes(
+def _recover_boxes(
     section: AnswerSection,
     bare_answer: str,
     categories: Sequence[str],
@@ -139,7 +147,31 @@ def _salvage_boxes(
     boxes = _repair_boxes(dialect.normalize_coordinates(coordinates, image_size), labels, issues)
     has_empty_list = bool(scanned.empty_list_span) and not (labels or is_incomplete or scanned.has_invalid_box)
     spans = _shift_spans(spans, section.offset)
-    return ParseResult(boxes, tuple(issues), truncated or is_incomplete, has_empty_list, spans.copy)
+
+    def find_coordinate_spans() -> list[list[Span]]:
+        value_spans = [box.value_spans for box in scanned.boxes]
+        return _locate_coordinates(text, section.offset, value_spans, coordinates, dialect)
+
+    truncated = truncated or is_incomplete
+    return ParseResult(boxes, tuple(issues), truncated, has_empty_list, spans.copy, find_coordinate_spans)
+
+
+def _locate_coordinates(
+    text: str, offset: int, value_spans: list[tuple[Span, ...]], coordinates: FloatArray, dialect: Dialect
+) -> list[list[Span]]:
+    """Return the spans of x1, y1, x2 and y2 of each box of `text`, which starts at `offset` of the reply."""
+    located: list[list[Span]] = []
+    for box_value_spans, written in zip(value_spans, coordinates.tolist()):
+        spans = find_number_spans(text, box_value_spans)
+        if len(spans) != 4:
+            located.append([])
+            continue
+        order = list(SWAP_AXES if dialect.y_first else range(4))
+        for low, high in ((0, 2), (1, 3)):
+            if written[order[low]] > written[order[high]]:  # `_repair_boxes` swaps reversed corners.
+                order[low], order[high] = order[high], order[low]
+        located.append(_shift_spans([spans[index] for index in order], offset))
+    return located
 
 
 def _scan_final_answer(text: str, categories: Sequence[str], dialect: Dialect) -> ScanResult:

@@ -10,11 +10,15 @@ Span = tuple[int, int]
 
 
 class ScannedBox(NamedTuple):
-    """Four coordinates as written, their label if the text gives one, and their location in the text."""
+    """Four coordinates in the dialect's order, their label if the text gives one, and their location in the text.
+
+    `value_spans` are the parts of `span` that contain the coordinates, in their order, and no other number.
+    """
 
     coordinates: list[float]
     label: str | None
     span: Span
+    value_spans: tuple[Span, ...]
 
 
 @dataclass

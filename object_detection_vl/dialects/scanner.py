@@ -41,7 +41,7 @@ class _ObjectState:
     parallel_labels: list[str] = field(default_factory=list)
     label_keys: set[str] = field(default_factory=set)
     boxes: list[ScannedBox] = field(default_factory=list)
-    corners: dict[int, float] = field(default_factory=dict)
+    corners: dict[int, tuple[float, Span]] = field(default_factory=dict)
     corners_start: int = 0
     has_box_key: bool = False
 
@@ -61,7 +61,8 @@ def scan_loc_tokens(text: str, categories: Sequence[str]) -> ScanResult:
         if len(result.bare_boxes) == MAX_BOXES:
             raise BoxLimitError
         coordinates = [float(value) for value in match.groups()[:4]]
-        result.bare_boxes.append(ScannedBox(coordinates, match[5].strip() or None, match.span()))
+        value_spans = ((match.start(1), match.end(4)),)
+        result.bare_boxes.append(ScannedBox(coordinates, match[5].strip() or None, match.span(), value_spans))
     return result
 
 
@@ -94,7 +95,7 @@ class _Scanner:
                 self.pending_point = None
             if kind == "items":
                 self.end_value_after_words(previous_end, token.start())
-                self.read_list(token["items"], token.span())
+                self.read_list(token.span("items"), token.span())
             elif kind == "braces":
                 self.read_braces(token["braces"])
             elif kind == "fence":
@@ -168,11 +169,12 @@ class _Scanner:
         self.is_box_key = bool(may_be_box_key) and (is_data or self.is_in_record(key, token.end()))
         self.key = token["key"].strip(tokens.QUOTES) if self.is_box_key or is_data else None
         if self.is_box_key:
-            self.read_box_key(string, token.span())
+            self.read_box_key(token)
         elif key in tokens.LABEL_KEYS and value not in ("", "null", "None"):
             self.read_label(tokens.unquote_string(string) if string else self.read_unquoted_label(token), key)
         elif key in tokens.CORNER_KEY_INDICES and (numbers := tokens.parse_numbers(value)):
-            self.read_corner(tokens.CORNER_KEY_INDICES[key], numbers[0], token.span())
+            value_span = token.span("string" if string else "word")
+            self.read_corner(tokens.CORNER_KEY_INDICES[key], numbers[0], value_span, token.span())
         elif string and key in tokens.CAPTION_KEYS and not self.has_categories:
             self.object.caption = tokens.unquote_string(string).strip()
         elif string:
@@ -185,7 +187,8 @@ class _Scanner:
         has_following_label = _FOLLOWING_LABEL_PATTERN.match(self.text[end : end + _RECORD_CONTEXT_LENGTH])
         return bool(self.object.label_keys or key.endswith("2d") or has_following_label)
 
-    def read_box_key(self, string: str | None, span: Span) -> None:
+    def read_box_key(self, token: re.Match[str]) -> None:
+        span = token.span()
         if self.object.has_box_key:
             is_restart = self.text[max(0, span[0] - 9) : span[0]].rstrip().endswith('"label":')
             if is_restart:  # "box_2d": [...], "label": "box_2d": [...], "label": "cup"
@@ -194,9 +197,10 @@ class _Scanner:
                 self.start_next_detection()
         self.object.has_box_key = True
         self.segment.has_keyed_answer = True
-        if string:
-            for items in tokens.LIST_PATTERN.findall(string) or [string]:
-                self.read_list(items, span)
+        if token["string"]:
+            lists = [match.span("items") for match in tokens.LIST_PATTERN.finditer(self.text, *token.span("string"))]
+            for items_span in lists or [token.span("string")]:
+                self.read_list(items_span, span)
 
     def read_unquoted_label(self, token: re.Match[str]) -> str:
         """Return the unquoted value up to its delimiter if that is a category, else its first word."""
@@ -217,32 +221,35 @@ class _Scanner:
         if self.parents:
             self.object.category_value = self.object.category_value or self.matcher.get_category(value)
 
-    def read_corner(self, index: int, value: float, span: Span) -> None:
+    def read_corner(self, index: int, value: float, value_span: Span, span: Span) -> None:
         if not self.object.corners:
             self.object.corners_start = span[0]
-        self.object.corners[index] = value
+        self.object.corners[index] = (value, value_span)
         if len(self.object.corners) == 4:
             self.segment.has_keyed_answer = True
-            coordinates = [self.object.corners.pop(corner) for corner in range(4)]
-            self.add_box(self.object.boxes, ScannedBox(coordinates, None, (self.object.corners_start, span[1])))
+            coordinates, value_spans = zip(*(self.object.corners.pop(corner) for corner in range(4)))
+            box_span = (self.object.corners_start, span[1])
+            self.add_box(self.object.boxes, ScannedBox(list(coordinates), None, box_span, value_spans))
 
-    def read_list(self, items: str, span: Span) -> None:
-        box = ScannedBox(tokens.parse_numbers(items), None, span)
+    def read_list(self, items_span: Span, span: Span) -> None:
+        items = self.text[slice(*items_span)]
+        box = ScannedBox(tokens.parse_numbers(items), None, span, (items_span,))
         key = normalize_label(self.key or "")
         if key in tokens.LABEL_LIST_KEYS and (labels := tokens.parse_strings(items, MAX_BOXES)):
             self.object.parallel_labels = labels
             return
         if len(box.coordinates) == 2 and key in tokens.POINT_KEY_INDICES:
-            for index, value in enumerate(box.coordinates, tokens.POINT_KEY_INDICES[key]):
-                self.read_corner(index, value, span)
+            values = zip(box.coordinates, tokens.find_number_spans(self.text, box.value_spans))
+            for index, (value, value_span) in enumerate(values, tokens.POINT_KEY_INDICES[key]):
+                self.read_corner(index, value, value_span, span)
             return
         if len(box.coordinates) == 2:
             if self.pending_point is None:
                 self.pending_point = box
                 return
-            box = ScannedBox(
-                self.pending_point.coordinates + box.coordinates, None, (self.pending_point.span[0], span[1])
-            )
+            first = self.pending_point
+            value_spans = first.value_spans + box.value_spans
+            box = ScannedBox(first.coordinates + box.coordinates, None, (first.span[0], span[1]), value_spans)
         self.pending_point = None
         if len(box.coordinates) != 4:
             if not items.strip() and not self.is_box_key and self.text[span[0]] in "[［":

@@ -6,10 +6,12 @@ Every repetition is possessive and stops at its own opening character, which kee
 import json
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
 from object_detection_vl.core.labels import normalize_label
+from object_detection_vl.dialects.scan_result import Span
 
 MAX_LABEL_LENGTH = 1000
 QUOTES = "\"'“”"
@@ -50,6 +52,7 @@ CORNER_KEY_INDICES = {
 }
 _ITEM_PATTERN = re.compile(r"""(?:[^\s,，、;"'“”\\]++)|\\[nrt]""")
 _STRING_PATTERN = re.compile(_STRING, re.VERBOSE)
+_NUMBER_PATTERN = re.compile(r"-?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?")
 _MAX_PARSED_NUMBERS = 5
 
 
@@ -66,6 +69,11 @@ def parse_numbers(items: str) -> list[float]:
         if len(numbers) == _MAX_PARSED_NUMBERS:
             break
     return numbers if all(map(math.isfinite, numbers)) else []
+
+
+def find_number_spans(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Return the span of each number inside the `spans` of `text`."""
+    return [number.span() for start, end in spans for number in _NUMBER_PATTERN.finditer(text, start, end)]
 
 
 def parse_strings(items: str, max_count: int) -> list[str]:

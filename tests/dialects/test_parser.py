@@ -114,7 +114,7 @@ def test_recorded_reply_gives_expected_boxes(case):
         (None, []),
     ],
 )  # fmt: skip
-def test_unclean_reply_is_salvaged(reply, expected):
+def test_unclean_reply_is_recovered(reply, expected):
     parse_result = parse(reply, ["window", "door"])
     assert list(zip(parse_result.boxes.xyxy.tolist(), parse_result.boxes.labels)) == expected
     assert not parse_result.clean
@@ -144,9 +144,9 @@ def test_truncated_reply_keeps_only_complete_boxes(name):
     reply = DIALECTS[name].format_answer(boxes, ["window"], size)
     counts = []
     for end in range(len(reply) + 1):
-        salvaged = parse(reply[:end], ["window"], name, size).boxes
-        np.testing.assert_allclose(salvaged.xyxy, boxes.xyxy[: len(salvaged)], atol=1.1)
-        counts.append(len(salvaged))
+        recovered = parse(reply[:end], ["window"], name, size).boxes
+        np.testing.assert_allclose(recovered.xyxy, boxes.xyxy[: len(recovered)], atol=1.1)
+        counts.append(len(recovered))
     assert counts == sorted(counts) and set(counts) == {0, 1, 2, 3}
 
 
@@ -166,7 +166,7 @@ def test_no_text_raises():
 
 
 @pytest.mark.parametrize("tail", ["9", "[", "{", '{"a":', "```", '"', "<think>", "(", " ", "{}", "<ref>"])
-def test_a_runaway_tail_leaves_the_boxes_before_it(tail):
+def test_repetitive_tail_leaves_the_boxes_before_it(tail):
     parse_result = parse(f"[{WINDOW}, " + tail * 100_000, ["window"])
     assert parse_result.boxes.xyxy.tolist() == [A] and not parse_result.clean
 
