@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from object_detection_vl.core.box_ops import (
 )
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.images import compute_fitted_size
-from object_detection_vl.dialects.scan_result import ScanResult, Span
+from object_detection_vl.dialects.scan_result import ScannedBox, ScanResult, Span
 from object_detection_vl.dialects.scanner import scan_text
 from object_detection_vl.errors import InputError
 
@@ -68,6 +69,7 @@ class Dialect:
             `pixel_count_range`. It matters only for pixel coordinates.
         pixel_count_range: See `patch_size`.
         uses_special_tokens: Whether an answer contains tokens that decoding must not skip.
+        max_side: The longest side that servers do not reduce. It matters only for pixel coordinates.
     """
 
     name: str
@@ -88,10 +90,18 @@ class Dialect:
     patch_size: int = 1
     pixel_count_range: tuple[float, float] = (0, math.inf)
     uses_special_tokens: bool = False
+    max_side: int | None = None
+
+    def scan_boxes(self, text: str, categories: Sequence[str]) -> ScanResult:
+        """Return the result of `scan`, with every box in this dialect's axis order. Raises `BoxLimitError`."""
+        result = self.scan(text, categories)
+        if self.y_first:
+            result.keyed_boxes = [_swap_axes(box) if box.has_named_axes else box for box in result.keyed_boxes]
+        return result
 
     def compute_input_size(self, image_size: ImageSize, max_side: int) -> ImageSize:
         """Return the size at which to send an image, so that the server does not change its pixel coordinates."""
-        width, height = compute_fitted_size(image_size, max_side)
+        width, height = compute_fitted_size(image_size, min(max_side, self.max_side or max_side))
         if self.extent is not None:
             return width, height
         min_pixel_count, max_pixel_count = self.pixel_count_range
@@ -138,3 +148,13 @@ class Dialect:
         steps[:, :2] = np.minimum(steps[:, :2], limits - 1)
         steps[:, 2:] = np.clip(steps[:, 2:], steps[:, :2] + 1, limits)
         return steps / steps_per_unit if self.decimals else steps.astype(int)
+
+
+def group_consecutive_rows(rows: AnswerRows) -> list[tuple[str, list[list[float]]]]:
+    """Return the label and the boxes of each run of `rows` that share a label."""
+    return [(label, [box for box, _ in group]) for label, group in groupby(rows, key=lambda row: row[1])]
+
+
+def _swap_axes(box: ScannedBox) -> ScannedBox:
+    value_spans = tuple(box.value_spans[index] for index in SWAP_AXES) if len(box.value_spans) == 4 else ()
+    return box._replace(coordinates=[box.coordinates[index] for index in SWAP_AXES], value_spans=value_spans)

@@ -3,11 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 
-from object_detection_vl.dialects.base import AnswerRows, Dialect
+from object_detection_vl.dialects.base import AnswerRows, Dialect, group_consecutive_rows
 from object_detection_vl.dialects.json_array import JsonArraySyntax
-from object_detection_vl.dialects.scanner import scan_loc_tokens
 
 _BBOX_2D = JsonArraySyntax("bbox_2d")
 _BOX_2D = JsonArraySyntax("box_2d")
@@ -26,26 +24,23 @@ _BOX_LIST = rf"(?:\[\s*+{_BOX}(?:\s*+,\s*+{_BOX})*+\s*+\]|{_BOX})"
 _QWEN2_BOX = rf"<\|box_start\|>\({_NUMBER},{_NUMBER}\),\s*+\({_NUMBER},{_NUMBER}\)<\|box_end\|>\s*+"
 _QWEN2_5_PATCH_SIZE = 28
 _QWEN2_5_TOKEN_AREA = _QWEN2_5_PATCH_SIZE**2
-
-
-def _group_consecutive_rows(rows: AnswerRows) -> list[tuple[str, list[list[float]]]]:
-    return [(label, [box for box, _ in group]) for label, group in groupby(rows, key=lambda row: row[1])]
+_QWEN2_5_NAME = r"(?:qwen[-_ ]?2[._p-]?5|mimo[-_ ]?vl)"  # MiMo-VL has Qwen2.5-VL's architecture.
+# Ollama's names have a tag, and a GGUF file may be served by it. Other servers accept its image sizes too.
+_OLLAMA_NAME = r".*(?::|gguf)|qwen2\.5vl$"
+_CLAUDE_PATCH_SIZE = 28
+_CLAUDE_MAX_TOKEN_COUNT = 1568
 
 
 def _format_qwen2_rows(rows: AnswerRows, categories: Sequence[str]) -> str:
     parts = []
-    for label, boxes in _group_consecutive_rows(rows):
+    for label, boxes in group_consecutive_rows(rows):
         parts.append(f"<|object_ref_start|>{label}<|object_ref_end|>")
         parts += ["<|box_start|>({},{}),({},{})<|box_end|>".format(*box) for box in boxes]
     return "".join(parts) or "[]"
 
 
 def _format_internvl_rows(rows: AnswerRows, categories: Sequence[str]) -> str:
-    return "\n".join(f"<ref>{label}</ref><box>{boxes}</box>" for label, boxes in _group_consecutive_rows(rows)) or "[]"
-
-
-def _format_paligemma_rows(rows: AnswerRows, categories: Sequence[str]) -> str:
-    return " ; ".join("".join(f"<loc{value:04}>" for value in box) + f" {label}" for box, label in rows)
+    return "\n".join(f"<ref>{label}</ref><box>{boxes}</box>" for label, boxes in group_consecutive_rows(rows)) or "[]"
 
 
 def _format_glm_rows(rows: AnswerRows, categories: Sequence[str]) -> str:
@@ -59,7 +54,7 @@ def _format_glm_rows(rows: AnswerRows, categories: Sequence[str]) -> str:
 
 QWEN3 = Dialect(
     "qwen3",
-    model_name_pattern=r"qwen[-_ ]?[3-9](?!\d*b\b)",
+    model_name_pattern=r"qwen[-_ ]?[3-9](?!\d*b\b)|lfm2[._]5[-_ ]?vl[-_: ]?3b",
     request=_LOCATE_REQUEST,
     answer_format=_JSON_INSTRUCTION + "Coordinates run from 0 to 1000 across the image. " + _ARRAY_INSTRUCTION,
     format_rows=_BBOX_2D.format_rows,
@@ -68,14 +63,22 @@ QWEN3 = Dialect(
 PIXELS = replace(
     QWEN3,
     name="pixels",
-    model_name_pattern=r"claude|\b(?:chat)?gpt[-_ ]?\d|^o\d\b",
+    model_name_pattern=r"\b(?:chat)?gpt[-_ ]?\d|^o\d\b",
     answer_format=_JSON_INSTRUCTION + "Coordinates are pixels of this {width}x{height} image. " + _ARRAY_INSTRUCTION,
     extent=None,
+)
+CLAUDE = replace(
+    PIXELS,
+    name="claude",
+    model_name_pattern=r"claude",
+    patch_size=_CLAUDE_PATCH_SIZE,
+    pixel_count_range=(0, _CLAUDE_MAX_TOKEN_COUNT * _CLAUDE_PATCH_SIZE**2),
+    max_side=1568,
 )
 FRACTIONS = replace(
     QWEN3,
     name="fractions",
-    model_name_pattern=r"kimi[-_ ]?vl|lfm2(?:[._]5)?[-_ ]?vl",
+    model_name_pattern=r"kimi[-_ ]?vl|moondream|lfm2[-_ ]?vl|lfm2[._]5[-_ ]?vl(?![-_: ]?3b)",
     answer_format=_JSON_INSTRUCTION + "Coordinates run from 0 to 1 across the image. " + _ARRAY_INSTRUCTION,
     extent=1,
     decimals=3,
@@ -83,14 +86,14 @@ FRACTIONS = replace(
 QWEN2_5 = replace(
     PIXELS,
     name="qwen2.5",
-    model_name_pattern=r"qwen[-_ ]?2[._p-]?5(?!vl(?::|$))|mimo[-_ ]?vl",  # MiMo-VL has Qwen2.5-VL's vision encoder.
+    model_name_pattern=rf"^(?!{_OLLAMA_NAME}).*{_QWEN2_5_NAME}",
     patch_size=_QWEN2_5_PATCH_SIZE,
     pixel_count_range=(4 * _QWEN2_5_TOKEN_AREA, 1280 * _QWEN2_5_TOKEN_AREA),
 )
 QWEN2_5_OLLAMA = replace(
     QWEN2_5,
     name="qwen2.5-ollama",
-    model_name_pattern=r"qwen2\.5vl(?::|$)",
+    model_name_pattern=rf"^(?={_OLLAMA_NAME}).*{_QWEN2_5_NAME}",
     pixel_count_range=(1024 * _QWEN2_5_TOKEN_AREA, 1280 * _QWEN2_5_TOKEN_AREA),  # Ollama upscales smaller images.
 )
 QWEN2 = Dialect(
@@ -114,21 +117,6 @@ GEMINI = Dialect(
     decode=_BOX_2D.decode_answer,
     y_first=True,
 )
-PALIGEMMA = Dialect(
-    "paligemma",
-    model_name_pattern=r"pali[-_ ]?gemma",
-    request="detect {names}",
-    query_request="detect {query}",
-    category_separator=" ; ",
-    answer_format="",
-    format_rows=_format_paligemma_rows,
-    answer_pattern=r"(?:(?:<loc\d{4}>){4}[^;<\n]++;?\s*+)*+",
-    scan=scan_loc_tokens,
-    extent=1024,
-    max_coordinate=1023,
-    y_first=True,
-    uses_special_tokens=True,
-)
 INTERNVL = Dialect(
     "internvl",
     model_name_pattern=r"intern[-_ ]?vl",
@@ -141,7 +129,7 @@ INTERNVL = Dialect(
 GLM = replace(
     QWEN3,
     name="glm",
-    model_name_pattern=r"glm[-_ ]?4[._p][156]v",
+    model_name_pattern=r"glm[-_ ]?[4-9](?:[._p]\d)v|glm[-_ ]?[5-9]v",
     format_rows=_format_glm_rows,
     answer_pattern=_BOX_LIST,
     wrappers=(("<answer>", "</answer>"), ("<|begin_of_box|>", "<|end_of_box|>")),

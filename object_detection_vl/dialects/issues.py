@@ -10,6 +10,7 @@ class ParseIssue(StrEnum):
 
     EMPTY_REPLY = "the reply is empty"
     UNCLOSED_REASONING = "the reasoning is not closed"
+    UNDELIMITED_REASONING = "the delimiters of the reasoning were removed"
     NO_ANSWER = "the reply contains no list of boxes"
     TRUNCATED = "the reply is truncated"
     TOO_MANY_BOXES = f"the reply has more than {MAX_BOXES} boxes"

@@ -85,8 +85,10 @@ def parse(
     """
     syntax = DIALECTS[dialect]
     syntax.get_extent(image_size)  # A missing size raises for every reply.
-    section = extract_answer(reply or "")
+    section = extract_answer(reply or "", reached_token_limit=truncated)
     issues = [ParseIssue.UNCLOSED_REASONING] if section.has_unclosed_reasoning else []
+    if section.lacks_delimiters:
+        issues.append(ParseIssue.UNDELIMITED_REASONING)
     truncated = truncated or section.has_unclosed_reasoning
     if not section.text and (section.follows_reasoning or section.has_unclosed_reasoning):
         return ParseResult(Boxes(), (*issues, ParseIssue.NO_ANSWER), truncated)
@@ -177,10 +179,10 @@ def _locate_coordinates(
 def _scan_final_answer(text: str, categories: Sequence[str], dialect: Dialect) -> ScanResult:
     """Scan the part of `text` that is marked as the final answer, or all of it if that part has no answer."""
     if final_answer := isolate_final_answer(text):
-        scanned = dialect.scan(final_answer, categories)
+        scanned = dialect.scan_boxes(final_answer, categories)
         if scanned.boxes or scanned.empty_list_span:
             return scanned
-    return dialect.scan(text, categories)
+    return dialect.scan_boxes(text, categories)
 
 
 def _shift_spans(spans: list[Span], offset: int) -> list[Span]:

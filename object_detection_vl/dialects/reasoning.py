@@ -9,6 +9,8 @@ REASONING_DELIMITERS = (
     ("<think>", "</think>"),  # Qwen and most other families
     ("◁think▷", "◁/think▷"),  # Kimi
     ("<|channel>", "<channel|>"),  # Gemma 4
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),  # The harmony format
+    ("<|channel|>commentary", "<|channel|>final<|message|>"),
     ("[THINK]", "[/THINK]"),  # Magistral
     ("<thinking>", "</thinking>"),
     ("<thought>", "</thought>"),
@@ -27,7 +29,16 @@ END_TOKENS = (
     "<end_of_turn>",
     "<turn|>",
     "<end_of_utterance>",
+    "<|return|>",
+    "<|end_of_text|>",
+    "<|pad|>",
+    "<pad>",
 )
+# A server that skips special tokens leaves only the names of the channels.
+_HARMONY_ANSWER_MARKER = "assistantfinal"
+_CHANNEL_NAMES = ("analysis", "thought")
+_CHANNEL_NAME_PATTERN = re.compile(r"analysis(?![ :a-z])|thought\n")
+_BRACKET_PATTERN = re.compile(r"[\[\]]")
 _DELIBERATION_PATTERN = re.compile(
     r"\b(?:wait|maybe|perhaps|hmm+|actually|probably|let me|let's|i (?:think|need|should)|the user)\b|等等|也许|让我",
     re.IGNORECASE,
@@ -51,9 +62,10 @@ class AnswerSection(NamedTuple):
     offset: int
     follows_reasoning: bool
     has_unclosed_reasoning: bool
+    lacks_delimiters: bool
 
 
-def extract_answer(reply: str) -> AnswerSection:
+def extract_answer(reply: str, *, reached_token_limit: bool = False) -> AnswerSection:
     """Return the stripped text after the last closing delimiter and before any unclosed opening delimiter."""
     start = 0
     end = len(reply)
@@ -66,13 +78,53 @@ def extract_answer(reply: str) -> AnswerSection:
             end = index
     if "<" in reply and (index := reply.rfind(_ANSWER_OPENING, start, end)) >= 0 and reply[start:index].strip():
         start = index  # Undelimited reasoning may precede a tagged answer.
+    lacks_delimiters = False
+    if start == 0 and (reply.startswith(_CHANNEL_NAMES) or _HARMONY_ANSWER_MARKER in reply):
+        start, end = _locate_undelimited_answer(reply, end, reached_token_limit=reached_token_limit)
+        lacks_delimiters = start > 0
     section = reply[start:end]
     text = section.lstrip()
     offset = start + len(section) - len(text)
+    return AnswerSection(_strip_end_tokens(text), offset, start > 0, end < len(reply), lacks_delimiters)
+
+
+def _strip_end_tokens(text: str) -> str:
     text = text.rstrip()
-    if text.endswith(END_TOKENS):
-        text = text[: text.rindex("<")].rstrip()
-    return AnswerSection(text, offset, start > 0, end < len(reply))
+    end = len(text)
+    while text.endswith(END_TOKENS, 0, end):
+        end = text.rindex("<", 0, end)
+        while end and text[end - 1].isspace():
+            end -= 1
+    return text[:end]
+
+
+def _locate_undelimited_answer(reply: str, end: int, *, reached_token_limit: bool) -> Span:
+    """Return the answer in `reply[:end]`, whose channel tokens were removed. It is empty if the reasoning is unclosed.
+
+    Gemma's reasoning has no closing word, so its answer is the array that ends the reply.
+    """
+    if (index := reply.rfind(_HARMONY_ANSWER_MARKER, 0, end)) >= 0:
+        return index + len(_HARMONY_ANSWER_MARKER), end
+    channel = _CHANNEL_NAME_PATTERN.match(reply)
+    if channel is None:
+        return 0, end
+    is_complete = not reached_token_limit and _strip_end_tokens(reply[:end]).endswith(("]", "```"))
+    if channel[0] == "analysis" or not is_complete:
+        return 0, 0
+    start = _find_last_array(reply, end)
+    return (start, end) if start else (0, 0)
+
+
+def _find_last_array(text: str, end: int) -> int:
+    """Return the offset of the bracket that the last `]` of `text[:end]` closes, or 0."""
+    open_offsets = []
+    start = 0
+    for bracket in _BRACKET_PATTERN.finditer(text, 0, end):
+        if bracket[0] == "[":
+            open_offsets.append(bracket.start())
+        elif open_offsets:
+            start = open_offsets.pop()
+    return start
 
 
 def isolate_final_answer(text: str) -> str | None:

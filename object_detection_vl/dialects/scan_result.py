@@ -10,15 +10,17 @@ Span = tuple[int, int]
 
 
 class ScannedBox(NamedTuple):
-    """Four coordinates in the dialect's order, their label if the text gives one, and their location in the text.
+    """Four coordinates, their label if the text gives one, and their location in the text.
 
     `value_spans` are the parts of `span` that contain the coordinates, in their order, and no other number.
+    With `has_named_axes`, the text has named the coordinates, so they are x first in every dialect.
     """
 
     coordinates: list[float]
     label: str | None
     span: Span
     value_spans: tuple[Span, ...]
+    has_named_axes: bool = False
 
 
 @dataclass

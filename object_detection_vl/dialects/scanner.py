@@ -7,10 +7,11 @@ fence. The text between tokens is skipped, so a syntax error affects only the bo
 import re
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.dialects import tokens
+from object_detection_vl.dialects.object_state import ObjectState
+from object_detection_vl.dialects.point_runs import convert_points_to_boxes
 from object_detection_vl.dialects.prose_labels import CONTEXT_LENGTH, CategoryMatcher
 from object_detection_vl.dialects.scan_result import ScannedBox, ScanResult, Span, merge_fenced_blocks
 
@@ -29,41 +30,12 @@ class BoxLimitError(Exception):
     """The text has more than `MAX_BOXES` boxes."""
 
 
-@dataclass(slots=True)
-class _ObjectState:
-    """The detection inside one pair of braces. `group` is the key that labels the objects nested in it."""
-
-    inherited_label: str | None = None
-    group: str | None = None
-    label: str | None = None
-    category_value: str | None = None
-    caption: str | None = None
-    parallel_labels: list[str] = field(default_factory=list)
-    label_keys: set[str] = field(default_factory=set)
-    boxes: list[ScannedBox] = field(default_factory=list)
-    corners: dict[int, tuple[float, Span]] = field(default_factory=dict)
-    corners_start: int = 0
-    has_box_key: bool = False
-
-
 def scan_text(text: str, categories: Sequence[str]) -> ScanResult:
     """Return the boxes of `text`. `categories` supplies missing labels. Raises `BoxLimitError`."""
     if '\\":' in text and text.count('\\":') == text.count('":'):
         # The JSON is inside a JSON string. A space replaces each backslash, so that the spans do not move.
         text = text.replace('\\":', '": ').replace('\\"', ' "')
     return _Scanner(text, categories).scan_tokens()
-
-
-def scan_loc_tokens(text: str, categories: Sequence[str]) -> ScanResult:
-    """Return the boxes of PaliGemma's `<loc0256><loc0064><loc0896><loc0512> dog`. Raises `BoxLimitError`."""
-    result = ScanResult()
-    for match in tokens.LOC_BOX_PATTERN.finditer(text):
-        if len(result.bare_boxes) == MAX_BOXES:
-            raise BoxLimitError
-        coordinates = [float(value) for value in match.groups()[:4]]
-        value_spans = ((match.start(1), match.end(4)),)
-        result.bare_boxes.append(ScannedBox(coordinates, match[5].strip() or None, match.span(), value_spans))
-    return result
 
 
 class _Scanner:
@@ -75,15 +47,15 @@ class _Scanner:
         self.fenced: ScanResult | None = None
         self.code: ScanResult | None = None  # Blocks in a programming language, which often only use the answer.
         self.segment = self.unfenced
-        self.object = _ObjectState()
-        self.parents: deque[_ObjectState] = deque(maxlen=_MAX_DEPTH)
+        self.object = ObjectState()
+        self.parents: deque[ObjectState] = deque(maxlen=_MAX_DEPTH)
         self.key: str | None = None  # The quoted key or box key whose value is being read.
         self.is_box_key = False
         self.bare_label: str | None = None
         self.is_ref_label = False
         self.has_heading_labels = False  # Whether `bare_label` was a heading on its box's own line.
         self.follows_keyed_box = False  # Whether only separators have followed an element of the answer array.
-        self.pending_point: ScannedBox | None = None
+        self.points: list[ScannedBox] = []  # Consecutive pairs of numbers.
         self.label_context_start = 0
         self.box_count = 0
 
@@ -91,8 +63,8 @@ class _Scanner:
         previous_end = 0
         for token in tokens.TOKEN_PATTERN.finditer(self.text):
             kind = token.lastgroup
-            if self.pending_point and not self.continues_point(token, previous_end):
-                self.pending_point = None
+            if self.points and not self.continues_point(token, previous_end):
+                self.close_points()
             if kind == "items":
                 self.end_value_after_words(previous_end, token.start())
                 self.read_list(token.span("items"), token.span())
@@ -105,11 +77,14 @@ class _Scanner:
                 self.is_ref_label = True
                 self.label_context_start = token.end()
                 self.key = None
+            elif kind == "absent":
+                self.segment.empty_list_span = token.span()
             elif kind == "value":
                 self.read_other_value(token["value"])
             else:
                 self.read_pair(token)
             previous_end = token.end()
+        self.close_points()
         self.close_segment(opens_fence=False)
         return self.fenced or (None if self.unfenced.keyed_boxes else self.code) or self.unfenced
 
@@ -148,11 +123,11 @@ class _Scanner:
         if self.object.boxes and self.object.label:  # Keeps the order if the closing brace is missing.
             self.start_next_detection()
         self.parents.append(self.object)
-        self.object = _ObjectState(self.object.group or self.object.label or self.object.inherited_label)
+        self.object = ObjectState(self.object.group or self.object.label or self.object.inherited_label)
 
     def close_object(self) -> None:
         closed = self.object
-        self.object = self.parents.pop() if self.parents else _ObjectState()
+        self.object = self.parents.pop() if self.parents else ObjectState()
         if closed.label is None and self.object.has_box_key:  # "bbox": {"x1": ...}
             self.object.boxes += closed.boxes
         else:
@@ -201,6 +176,7 @@ class _Scanner:
             lists = [match.span("items") for match in tokens.LIST_PATTERN.finditer(self.text, *token.span("string"))]
             for items_span in lists or [token.span("string")]:
                 self.read_list(items_span, span)
+            self.close_points()
 
     def read_unquoted_label(self, token: re.Match[str]) -> str:
         """Return the unquoted value up to its delimiter if that is a category, else its first word."""
@@ -221,7 +197,9 @@ class _Scanner:
         if self.parents:
             self.object.category_value = self.object.category_value or self.matcher.get_category(value)
 
-    def read_corner(self, index: int, value: float, value_span: Span, span: Span) -> None:
+    def read_corner(
+        self, index: int, value: float, value_span: Span, span: Span, *, has_named_axes: bool = True
+    ) -> None:
         if not self.object.corners:
             self.object.corners_start = span[0]
         self.object.corners[index] = (value, value_span)
@@ -229,7 +207,7 @@ class _Scanner:
             self.segment.has_keyed_answer = True
             coordinates, value_spans = zip(*(self.object.corners.pop(corner) for corner in range(4)))
             box_span = (self.object.corners_start, span[1])
-            self.add_box(self.object.boxes, ScannedBox(list(coordinates), None, box_span, value_spans))
+            self.add_box(self.object.boxes, ScannedBox(list(coordinates), None, box_span, value_spans, has_named_axes))
 
     def read_list(self, items_span: Span, span: Span) -> None:
         items = self.text[slice(*items_span)]
@@ -241,21 +219,32 @@ class _Scanner:
         if len(box.coordinates) == 2 and key in tokens.POINT_KEY_INDICES:
             values = zip(box.coordinates, tokens.find_number_spans(self.text, box.value_spans))
             for index, (value, value_span) in enumerate(values, tokens.POINT_KEY_INDICES[key]):
-                self.read_corner(index, value, value_span, span)
+                self.read_corner(index, value, value_span, span, has_named_axes=False)
             return
-        if len(box.coordinates) == 2:
-            if self.pending_point is None:
-                self.pending_point = box
-                return
-            first = self.pending_point
-            value_spans = first.value_spans + box.value_spans
-            box = ScannedBox(first.coordinates + box.coordinates, None, (first.span[0], span[1]), value_spans)
-        self.pending_point = None
+        has_coordinate_tokens = "<" in items
+        if len(box.coordinates) == 2 and not has_coordinate_tokens:  # A pair of coordinate tokens is never a corner.
+            self.points.append(box)
+            return
+        self.close_points()
         if len(box.coordinates) != 4:
             if not items.strip() and not self.is_box_key and self.text[span[0]] in "[［":
                 self.read_empty_list(span)
-            self.segment.has_invalid_box |= self.is_box_key
-        elif self.is_box_key:
+            self.segment.has_invalid_box |= self.is_box_key or has_coordinate_tokens
+        elif self.is_box_key and key.endswith("xyxy"):
+            value_spans = tuple(tokens.find_number_spans(self.text, box.value_spans))
+            self.read_box(box._replace(value_spans=value_spans, has_named_axes=True))
+        else:
+            self.read_box(box)
+
+    def close_points(self) -> None:
+        if self.points:
+            for box in convert_points_to_boxes(self.text, self.points, is_one_value=self.is_box_key):
+                self.read_box(box)
+            self.points = []
+
+    def read_box(self, box: ScannedBox) -> None:
+        key = normalize_label(self.key or "")
+        if self.is_box_key:
             self.add_box(self.object.boxes, box)
         elif category := self.matcher.get_key_category(self.key):  # {"window": [[...], [...]]}
             self.segment.has_keyed_answer = True
@@ -267,7 +256,9 @@ class _Scanner:
             self.add_box(self.segment.keyed_boxes, box)
         elif self.key is None:
             self.add_box(self.segment.bare_boxes, box._replace(label=self.find_bare_label(box.span)))
-            self.label_context_start = span[1]
+            self.label_context_start = box.span[1]
+        elif not tokens.NON_CORNER_KEY_PATTERN.search(key):
+            self.object.other_lists.append(box)
 
     def read_empty_list(self, span: Span) -> None:
         """Treat `[]` as the complete answer, unless it belongs to one category, as in `Doors: []`."""
@@ -306,21 +297,21 @@ class _Scanner:
 
     def start_next_detection(self) -> None:
         self.emit_boxes(self.object)
-        self.object = _ObjectState(self.object.inherited_label)
+        self.object = ObjectState(self.object.inherited_label)
 
-    def emit_boxes(self, state: _ObjectState) -> None:
+    def emit_boxes(self, state: ObjectState) -> None:
         self.segment.has_invalid_box |= state.has_box_key and not state.boxes
-        label = state.label or state.category_value or state.caption or state.inherited_label
-        labels: Sequence[str | None] = [label] * len(state.boxes)
-        if not state.label and len(state.parallel_labels) == len(state.boxes):  # {"boxes": [...], "labels": [...]}
-            labels = state.parallel_labels
-        self.segment.keyed_boxes += [box._replace(label=label) for box, label in zip(state.boxes, labels)]
+        if boxes := state.list_labeled_boxes():
+            self.segment.has_keyed_answer = True
+            self.segment.keyed_boxes += boxes
+        if len(self.segment.keyed_boxes) > MAX_BOXES:
+            raise BoxLimitError
 
     def close_segment(self, *, opens_fence: bool) -> None:
         for unclosed in (*self.parents, self.object):
             self.emit_boxes(unclosed)
         self.parents.clear()
-        self.object = _ObjectState()
+        self.object = ObjectState()
         self.clear_key()
         self.follows_keyed_box = False
         if self.segment is not self.unfenced and self.segment.language in tokens.CODE_LANGUAGES:

@@ -16,13 +16,15 @@ from object_detection_vl.dialects.scan_result import Span
 MAX_LABEL_LENGTH = 1000
 QUOTES = "\"'“”"
 
-_LIST = r"(?:[\[(［（]|<(?=\d))(?P<items>[^\[\](){}<>:［］（）｛｝：]*+)[\])>］）]"
+_COORDINATE_TOKENS = r"(?:\d++>[ ]?<(?=\d++>))*+"  # `<1><2><3><4>` is one list.
+_LIST = r"(?:[\[(［（]|<(?=\d))(?P<items>" + _COORDINATE_TOKENS + r"[^\[\](){}<>:［］（）｛｝：]*+)[\])>］）]"
 _STRING = r""" "(?:[^"\\\n]|\\.){0,1000}+" | '(?:[^'\\\n]|\\.){0,1000}+' | “[^“”\n]{0,1000}+” """
 TOKEN_PATTERN = re.compile(
     rf"""
       (?P<fence> ```++ (?P<language> [a-z]*+ ) )
     | (?P<braces> [{{}}｛｝] [{{}}｛｝\s,]*+ )
     | (?: <ref> | <\|object_ref_start\|> ) (?P<ref> [^<]*+ )
+    | (?: <box> | <\|box_start\|> ) \s*+ (?P<absent> [Nn]one )
     | (?P<key> ["'“] [^"'“”\n:]{{1,200}}+ ["'”] | (?<!\w) \w{{1,60}}+ ) [ ]?[:：] \s*+
       (?: (?P<string> {_STRING} ) (?![ ]?[:：]) | (?P<word> [\w.+-]++ (?![ ]?[:：]) ) )?
     | (?<=[,{{ ]) " (?P<value> [^"\n:]{{1,200}}+ ) " (?=\s*+[,}}])
@@ -34,7 +36,6 @@ LIST_PATTERN = re.compile(_LIST)
 BRACE_PATTERN = re.compile("[{}｛｝]")
 POINT_SEPARATOR_PATTERN = re.compile(r"[\s,，\"'-]*+(?:to\s*+)?")
 UNQUOTED_LABEL_PATTERN = re.compile(r"[^,\n\"{}\[\]]{0,200}+")
-LOC_BOX_PATTERN = re.compile(r"<loc(\d{4})><loc(\d{4})><loc(\d{4})><loc(\d{4})>(?:<seg\d+>)*+([^;<\n]{0,1000})")
 
 LABEL_KEYS = {"label", "name", "class", "class name", "category", "object", "type", "标签", "类别"}
 LABEL_LIST_KEYS = {"label", "labels", "names", "classes", "class names", "categories"}
@@ -45,12 +46,13 @@ POINT_KEY_INDICES = {"top left": 0, "bottom right": 2}
 BOX_KEY_PATTERN = re.compile(
     r"(b|bounding ?)?box(es)? ?(2d?|d|xyxy)?|coord(inate)?s|position|location|rect(angle)?|坐标"
 )
+NON_CORNER_KEY_PATTERN = re.compile(r"wh|cent|size|colou?r|rgb|scores")
 CORNER_KEY_INDICES = {
     normalize_label(key): index
     for keys in ("x1 y1 x2 y2", "xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom")
     for index, key in enumerate(keys.split())
 }
-_ITEM_PATTERN = re.compile(r"""(?:[^\s,，、;"'“”\\]++)|\\[nrt]""")
+_ITEM_PATTERN = re.compile(r"""(?:[^\s,，、;"'“”\\<>]++)|\\[nrt]""")
 _STRING_PATTERN = re.compile(_STRING, re.VERBOSE)
 _NUMBER_PATTERN = re.compile(r"-?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?")
 _MAX_PARSED_NUMBERS = 5

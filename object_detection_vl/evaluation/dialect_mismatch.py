@@ -26,19 +26,29 @@ _MAX_OUT_OF_RANGE_FRACTION = 0.2
 _MIN_REPLIES_FOR_COVERAGE = 3
 _MIN_BOXES_FOR_COVERAGE = 8
 _MIN_PIXEL_COVERAGE = 0.75
+_MAX_PIXEL_LIKE_OVERHANG = 1.01
 _MAX_PIXEL_LIKE_SIDE = 800
 
 
 class DialectMismatch(NamedTuple):
-    """The evidence for a mismatch, and the dialect that fits. `None` means that the server resizes the image."""
+    """The evidence for a mismatch, and the dialect that fits. `None` means that the server resizes the image.
+
+    `plausible_dialect` is the dialect in use, if the evidence does not exclude it.
+    """
 
     evidence: str
     dialect: str | None
+    plausible_dialect: str | None = None
 
     def format_warning(self, dialect_flag: str) -> str:
         """Return the warning, with the fix in terms of the command's own `dialect_flag`."""
         if self.dialect is None:
             fix = f"Turn off the server's resizing, or use {dialect_flag} qwen3, whose coordinates do not depend on it."
+        elif self.plausible_dialect:
+            fix = (
+                f"Run again with {dialect_flag} {self.dialect} if the model writes pixels, "
+                f"or with {dialect_flag} {self.plausible_dialect} if it does not."
+            )
         else:
             fix = f"Run again with {dialect_flag} {self.dialect}."
         return f"{self.evidence}, so the boxes are probably misread. {fix}"
@@ -81,14 +91,15 @@ def detect_range_mismatch(
 ) -> DialectMismatch | None:
     """Without ground truth, compare the range of the coordinates with the dialect's and with the size of each image.
 
-    Coordinates that are in range but look like pixels are only circumstantial evidence, so an explicit dialect wins.
+    Coordinates that are in range but look like pixels are only circumstantial evidence. It is not used with
+    `is_dialect_explicit`, which means that the user or the model's name has selected the dialect.
     """
     dialect = DIALECTS[dialect_name]
     rows = []
     box_count = 0
     for reply, image_size in replies:
         try:
-            boxes = dialect.scan(extract_answer(reply).text[:_MAX_REPLY_LENGTH], ()).boxes
+            boxes = dialect.scan_boxes(extract_answer(reply).text[:_MAX_REPLY_LENGTH], ()).boxes
         except BoxLimitError:
             continue
         if boxes:
@@ -109,14 +120,16 @@ def detect_range_mismatch(
     if (
         is_dialect_explicit
         or dialect.extent is None
+        or dialect.max_coordinate is not None
         or len(rows) < _MIN_REPLIES_FOR_COVERAGE
         or box_count < _MIN_BOXES_FOR_COVERAGE
     ):
         return None
-    if fits_pixels and sizes.max() <= _MAX_PIXEL_LIKE_SIDE and (maxima / sizes).max() >= _MIN_PIXEL_COVERAGE:
-        return DialectMismatch(
-            f"No coordinate in {len(rows)} replies exceeds the size of its image in pixels", "pixels"
-        )
+    coverage = (maxima / sizes).max(axis=0)
+    is_pixel_like = ((coverage >= _MIN_PIXEL_COVERAGE) & (coverage <= _MAX_PIXEL_LIKE_OVERHANG)).all()
+    if is_pixel_like and sizes.max() <= _MAX_PIXEL_LIKE_SIDE:
+        evidence = f"No coordinate in {len(rows)} replies exceeds the size of its image in pixels"
+        return DialectMismatch(evidence, "pixels", dialect_name)
     return None
 
 

@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from object_detection_vl import Boxes
 from object_detection_vl.evaluation.dialect_mismatch import detect_dialect_mismatch, detect_range_mismatch
 from object_detection_vl.registries import DIALECTS
 from object_detection_vl.scoring import AnswerKey
@@ -55,3 +56,19 @@ def test_coordinate_range_reveals_a_mismatch_without_ground_truth(read_as, writt
 def test_matching_dialect_has_no_range_mismatch(name):
     replies = [(reply, SIZE) for _, reply in build_replies(name, name)]
     assert detect_range_mismatch(replies, name, is_dialect_explicit=False) is None
+
+
+def build_replies_within(right, bottom):
+    boxes = [[100, 100, 200, 200], [300, 200, 400, 300], [right - 50, bottom - 50, right, bottom]]
+    return [(DIALECTS["qwen3"].format_answer(Boxes.from_xyxy(boxes, ["a"] * 3), ["a"]), SIZE)] * 4
+
+
+def test_coordinates_just_beyond_the_image_size_are_not_pixels():
+    assert detect_range_mismatch(build_replies_within(665, 470), "qwen3", is_dialect_explicit=False) is None
+
+
+def test_coordinates_within_the_image_size_do_not_overrule_a_known_dialect():
+    replies = build_replies_within(630, 470)
+    assert detect_range_mismatch(replies, "qwen3", is_dialect_explicit=True) is None
+    warning = detect_range_mismatch(replies, "qwen3", is_dialect_explicit=False).format_warning("--dialect")
+    assert "--dialect pixels" in warning and "--dialect qwen3" in warning
