@@ -6,20 +6,19 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from object_detection_vl.core import pdf
+from object_detection_vl.core.bit_depth import reduce_bit_depth, restore_contrast
 from object_detection_vl.core.box_ops import ImageSize
+from object_detection_vl.core.pdf import MAX_PAGES
 from object_detection_vl.errors import InputError
 from object_detection_vl.utils.hashing import compute_file_digest
 
 MAX_PIXELS = 150_000_000
-MAX_PAGES = 10_000
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff"})
 MULTI_PAGE_SUFFIXES = frozenset({".pdf", ".tif", ".tiff"})
 PAGE_SEPARATOR = "#page="
@@ -78,15 +77,10 @@ def list_pages(path: Path) -> list[Path | Page]:
     if path.suffix.lower() not in MULTI_PAGE_SUFFIXES:
         return [path]
     if _is_pdf(path):
-        numbers = list(range(1, pdf.count_pages(path) + 1))
-    else:
-        with _open_image(Page(path, 1), str(path)) as image:
-            numbers = _list_tiff_page_numbers(image)
-        if len(numbers) == 1:
-            return [path]
-    if len(numbers) > MAX_PAGES:
-        raise InputError(f"{path} has over {MAX_PAGES:,} pages. Split it.")
-    return [Page(path, number) for number in numbers]
+        return [Page(path, number) for number in range(1, pdf.count_pages(path) + 1)]
+    with _open_file(path, str(path)) as image:
+        numbers = _list_tiff_page_numbers(image, str(path))
+    return [path] if len(numbers) == 1 else [Page(path, number) for number in numbers]
 
 
 def read_header(file: ImageFile, name: str) -> ImageHeader:
@@ -107,10 +101,13 @@ def read_image(file: ImageFile, name: str, max_side: int | None = None) -> Image
     with _open_image(file, name) as image:
         if max_side:
             image.draft(None, compute_fitted_size(image.size, max_side))
+        has_16_bit_color = _has_16_bit_color(image)
         image.load()
         if _read_orientation(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)
         rgb_image = convert_to_rgb(image)
+    if has_16_bit_color:
+        rgb_image = restore_contrast(rgb_image)
     rgb_image.info = {}
     return fit_image(rgb_image, max_side)
 
@@ -121,7 +118,7 @@ def read_encoded_image(file: ImageFile, name: str) -> tuple[EncodedImage, ImageS
     if isinstance(file, Page):
         return encode_image(image), image.size
     with _open_image(file, name) as stored:
-        is_portable = stored.mode in ("RGB", "L") and not stored.has_transparency_data
+        is_portable = stored.mode in ("RGB", "L") and not (stored.has_transparency_data or _has_16_bit_color(stored))
         if is_portable and stored.format in ("JPEG", "PNG") and _read_orientation(stored) == 1:
             data = file if isinstance(file, bytes) else file.read_bytes()
             return EncodedImage(data, "png" if stored.format == "PNG" else "jpeg"), image.size
@@ -157,15 +154,9 @@ def encode_jpeg(image: Image.Image, quality: int) -> EncodedImage:
 
 
 def convert_to_rgb(image: Image.Image) -> Image.Image:
-    """Convert any mode to RGB. Unlike Pillow's conversion, scale 16-bit values and composite transparency on white."""
-    if image.mode.startswith("I"):
-        values = np.asarray(image)
-        is_8_bit = image.mode == "I" and values.max() < 256
-        gray_values = values.clip(0, 65535) >> (0 if is_8_bit else 8)
-        is_transparent = values == image.info.get("transparency")
-        image = Image.fromarray(np.where(is_transparent, 255, gray_values).astype(np.uint8))
-    elif image.mode == "F" and np.asarray(image).max() <= 1:
-        image = Image.fromarray(np.asarray(image) * 255)
+    """Convert any mode to RGB. Unlike Pillow, scale values of over 8 bits, and composite transparency on white."""
+    if image.mode.startswith(("I", "F")):
+        image = reduce_bit_depth(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -191,6 +182,11 @@ def _is_pdf(path: Path) -> bool:
     return path.suffix.lower() == ".pdf"
 
 
+def _has_16_bit_color(image: Image.Image) -> bool:
+    """Return whether an image that is not loaded yet has 16 bits for each of its RGB channels."""
+    return any("RGB;16" in str(tile.args) for tile in getattr(image, "tile", ())[:1])
+
+
 def _check_pixel_count(size: ImageSize, name: str) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise InputError(f"{name}: the image is {size[0]}x{size[1]}, over {MAX_PIXELS:,} pixels. Reduce or split it.")
@@ -198,30 +194,42 @@ def _check_pixel_count(size: ImageSize, name: str) -> None:
 
 @contextmanager
 def _open_image(file: ImageFile, name: str) -> Iterator[Image.Image]:
-    source = file.path if isinstance(file, Page) else file
+    with _open_file(file.path if isinstance(file, Page) else file, name) as image:
+        # The first page reports a file whose other pages cannot be listed, so that they are not omitted silently.
+        if image.format == "TIFF" and (not isinstance(file, Page) or file.number == 1):
+            page_count = len(_list_tiff_page_numbers(image, name))
+            if page_count > 1 and not isinstance(file, Page):
+                raise InputError(f"{name} has several pages. Name one, as in {Path(name).name}{PAGE_SEPARATOR}1.")
+        if isinstance(file, Page):
+            image.seek(file.number - 1)
+        _check_pixel_count(image.size, name)
+        yield image
+
+
+@contextmanager
+def _open_file(source: Path | bytes, name: str) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_PILLOW_FORMATS) as image:
-            if isinstance(file, Page):
-                image.seek(file.number - 1)
-            elif image.format == "TIFF" and len(_list_tiff_page_numbers(image)) > 1:
-                raise InputError(f"{name} has several pages. Name one, as in {Path(name).name}{PAGE_SEPARATOR}1.")
-            _check_pixel_count(image.size, name)
             yield image
     except InputError:
         raise
     except Image.DecompressionBombError:
         raise InputError(f"{name}: the image has over {MAX_PIXELS:,} pixels. Reduce or split it.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, LookupError, struct.error) as error:
         raise InputError(f"{name}: the image cannot be read ({error}). Replace or remove it.") from None
 
 
-def _list_tiff_page_numbers(image: Image.Image) -> list[int]:
+def _list_tiff_page_numbers(image: Image.Image, name: str) -> list[int]:
     """Return the frame numbers, from 1, without those of thumbnails and pyramid levels."""
     numbers = []
-    for number, frame in enumerate(islice(ImageSequence.Iterator(image), MAX_PAGES + 1), 1):
+    for number, frame in enumerate(ImageSequence.Iterator(image), 1):
+        if number > MAX_PAGES:
+            raise InputError(f"{name} has over {MAX_PAGES:,} pages. Split it.")
         subfile_type = getattr(frame, "tag_v2", {}).get(ExifTags.Base.NewSubfileType, 0)
         if number == 1 or not subfile_type & _REDUCED_RESOLUTION_FLAG:
             numbers.append(number)
+    if getattr(getattr(image, "tag_v2", None), "next", 0):  # Pillow ends the list at a directory that it cannot read.
+        raise InputError(f"{name}: the list of pages is truncated. Replace or remove it.")
     image.seek(0)
     return numbers
 

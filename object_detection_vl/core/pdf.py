@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,17 @@ from PIL import Image
 from object_detection_vl.core.box_ops import ImageSize
 from object_detection_vl.errors import InputError
 
+MAX_PAGES = 10_000
 VECTOR_DPI = 150
-"""The resolution of a page that is not a scan. A scan keeps the resolution of its embedded image."""
+"""The resolution of a page that is not a scan. A scan keeps the resolution of its finest layer."""
 _POINTS_PER_INCH = 72
 _MIN_SCAN_COVERAGE = 0.9
+_MIN_LAYER_COVERAGE = 0.1
 _MAX_SCAN_OBJECT_INDEX = 4
+_MIN_SCAN_DPI = 30
+_LAYERED_SCAN_DPI = 300
+_ROUNDING_FACTOR = 1 - 1e-6
+"""PDFium rounds the size up, so a small reduction prevents one extra row or column."""
 
 _pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across documents.
 
@@ -49,6 +56,9 @@ def _open_document(path: Path) -> Iterator[Any]:
 
     try:
         with _pdfium_lock, closing(pypdfium2.PdfDocument(path)) as document:
+            if len(document) > MAX_PAGES:
+                raise InputError(f"{path} has over {MAX_PAGES:,} pages. Split it.")
+            document.init_forms()  # Without it, form fields are not drawn.
             yield document
     except (pypdfium2.PdfiumError, OSError) as error:
         raise InputError(f"{path}: the PDF cannot be read ({error}). Replace it, or remove its password.") from None
@@ -57,19 +67,41 @@ def _open_document(path: Path) -> Iterator[Any]:
 def _compute_scale(page: Any) -> float:
     """Return pixels per point. A scan is a page that starts with an image covering nearly all of it.
 
-    A page with vector paths over such an image has at least `VECTOR_DPI`, since the image may be a mere background.
+    A page with visible content over such an image has at least `VECTOR_DPI`, since the image may be a mere background.
     """
+    vector_scale = VECTOR_DPI / _POINTS_PER_INCH
+    page_area = page.get_width() * page.get_height()
+    first_items = islice(page.get_objects(max_depth=1), _MAX_SCAN_OBJECT_INDEX)
+    if not any(_get_image_area(item) >= _MIN_SCAN_COVERAGE * page_area for item in first_items):
+        return vector_scale
+    layer_scales = []
+    has_other_content = page.pdf.get_formtype() != 0
+    for item in page.get_objects(max_depth=1):
+        if (area := _get_image_area(item)) >= _MIN_LAYER_COVERAGE * page_area:
+            layer_scales.append(math.sqrt(math.prod(item.get_px_size()) / area))
+        elif not has_other_content:
+            has_other_content = not _is_invisible_text(item)
+    scale = max(layer_scales)
+    if scale * _POINTS_PER_INCH < _MIN_SCAN_DPI:
+        return vector_scale
+    if len(layer_scales) > 1 and scale < vector_scale * _ROUNDING_FACTOR:
+        scale = _LAYERED_SCAN_DPI / _POINTS_PER_INCH  # The detail is in a layer's mask, whose size PDFium hides.
+    return vector_scale if has_other_content and scale < vector_scale else scale * _ROUNDING_FACTOR
+
+
+def _get_image_area(item: Any) -> float:
+    """Return the area of an image on its page, in square points, or 0 for another kind of object."""
     import pypdfium2
 
-    vector_scale = VECTOR_DPI / _POINTS_PER_INCH
-    for _, item in zip(range(_MAX_SCAN_OBJECT_INDEX), page.get_objects(max_depth=1)):
-        if not isinstance(item, pypdfium2.PdfImage):
-            continue
-        left, bottom, right, top = item.get_bounds()
-        area = (right - left) * (top - bottom)
-        if area >= _MIN_SCAN_COVERAGE * page.get_width() * page.get_height():
-            # PDFium rounds the size up, so a small reduction prevents one extra row or column.
-            scan_scale = math.sqrt(math.prod(item.get_px_size()) / area) * (1 - 1e-6)
-            paths = page.get_objects(filter=[pypdfium2.raw.FPDF_PAGEOBJ_PATH])
-            return vector_scale if scan_scale < vector_scale and next(paths, None) is not None else scan_scale
-    return vector_scale
+    if not isinstance(item, pypdfium2.PdfImage):
+        return 0
+    left, bottom, right, top = item.get_bounds()
+    return (right - left) * (top - bottom)
+
+
+def _is_invisible_text(item: Any) -> bool:
+    """Return whether `item` is text that OCR has put over a scan."""
+    from pypdfium2 import raw
+
+    is_text = item.type == raw.FPDF_PAGEOBJ_TEXT
+    return is_text and raw.FPDFTextObj_GetTextRenderMode(item) == raw.FPDF_TEXTRENDERMODE_INVISIBLE

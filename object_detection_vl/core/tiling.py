@@ -31,6 +31,7 @@ _EDGE_TOLERANCE = 0.01
 """A box within this fraction of the tile's side from an inner edge is treated as cut by it."""
 _MIN_MERGE_IOU = 0.4
 _MIN_FRAGMENT_COVERAGE = 0.7
+_MIN_CROSSED_FRACTION = 0.9
 
 
 def compute_tile_windows(image_size: ImageSize, tile_size: int) -> list[PixelWindow]:
@@ -182,8 +183,43 @@ def _link_boxes(
     intersections = iou * (first_areas + second_areas) / (1 + iou)
     is_first_fragment = is_cut[rows, None] & (intersections > _MIN_FRAGMENT_COVERAGE * first_areas)
     is_second_fragment = is_cut[columns] & (intersections > _MIN_FRAGMENT_COVERAGE * second_areas)
-    is_linked = (keys[rows, None] == keys[columns]) & ((iou >= _MIN_MERGE_IOU) | is_first_fragment | is_second_fragment)
-    return [(iou[row, column], int(rows[row]), int(columns[column])) for row, column in zip(*np.nonzero(is_linked))]
+    is_linked = (iou >= _MIN_MERGE_IOU) | is_first_fragment | is_second_fragment
+    # The box of a diagonal or bent object is mostly empty, so its fragments share only the part inside the window.
+    are_both_cut = is_cut[rows, None] & is_cut[columns] & (iou > 0)
+    if are_both_cut.any():
+        is_linked |= are_both_cut & (_find_crossings(first, shared)[:, None] & _find_crossings(second, shared)).any(
+            axis=2
+        )
+        diagonal_iou = _compute_diagonal_iou(xyxy[rows], xyxy[columns], shared)
+        is_continued = are_both_cut & (diagonal_iou >= _MIN_MERGE_IOU)
+        is_linked |= is_continued
+        iou = np.where(is_continued, 1 + diagonal_iou, iou)  # The boxes of a parallel neighbor may overlap more.
+    pairs = zip(*np.nonzero(is_linked & (keys[rows, None] == keys[columns])))
+    return [(iou[row, column], int(rows[row]), int(columns[column])) for row, column in pairs]
+
+
+def _find_crossings(clipped: FloatArray, window: FloatArray) -> BoolArray:
+    """Return whether each box reaches across `window` horizontally and vertically, of shape (N, 2)."""
+    return compute_sizes(clipped) >= _MIN_CROSSED_FRACTION * compute_sizes(window[None])
+
+
+def _compute_diagonal_iou(first: FloatArray, second: FloatArray, window: FloatArray) -> FloatArray:
+    """Return how well each pair of boxes agrees inside `window` if both hold a straight line, of shape (N, M)."""
+    ious = [
+        compute_iou(_clip_diagonals(first, window, slope), _clip_diagonals(second, window, slope)) for slope in (1, -1)
+    ]
+    return np.maximum(*ious)
+
+
+def _clip_diagonals(xyxy: FloatArray, window: FloatArray, slope: int) -> FloatArray:
+    """Return the bounds of the part of each box's diagonal inside `window`. `slope` is 1 from the top left, else -1."""
+    starts = xyxy[:, [0, 1 if slope > 0 else 3]]
+    steps = np.maximum(compute_sizes(xyxy), 1e-9) * np.array([1, slope])
+    fractions = np.sort((window.reshape(2, 1, 2) - starts) / steps, axis=0)  # Where it enters and leaves, by axis.
+    entries = fractions[0].max(axis=1, keepdims=True).clip(0, 1)
+    exits = fractions[1].min(axis=1, keepdims=True).clip(entries, 1)
+    ends = np.sort([starts + entries * steps, starts + exits * steps], axis=0)
+    return np.hstack([ends[0], ends[1]])
 
 
 def _combine_boxes(xyxy: FloatArray, margins: FloatArray) -> FloatArray:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from object_detection_vl import Boxes, InputError, score
 from object_detection_vl.core.box_ops import compute_iou, normalize_coordinates
@@ -8,7 +8,7 @@ from object_detection_vl.core.images import Page, list_pages, read_header, read_
 from object_detection_vl.core.tiling import compute_tile_windows, crop_tile_boxes, merge_tile_boxes
 from object_detection_vl.dialects import ParseResult
 from support.reference import jitter_boxes
-from support.sheets import get_visible_boxes, sample_sheet
+from support.sheets import find_dark_boxes, get_visible_boxes, sample_sheet
 
 
 def test_windows_cover_the_image_and_overlap():
@@ -82,3 +82,34 @@ def test_page_over_the_pixel_limit_is_rejected(tmp_path):
     document.save(tmp_path / "large.pdf")
     with pytest.raises(InputError, match="150,000,000 pixels"):
         read_image(Page(tmp_path / "large.pdf", 1), "large.pdf")
+
+
+def merge_drawn_lines(lines, size=(1600, 1600)):
+    image = Image.new("L", size, "white")
+    for line in lines:
+        ImageDraw.Draw(image).line(line, "black", 20, joint="curve")
+    windows = compute_tile_windows(size, 640)
+    tiles = [find_dark_boxes(image.crop(window), min_side=1) for window in windows]
+    merged = merge_tile_boxes([Boxes.from_xyxy(xyxy, ["pipe"] * len(xyxy)) for xyxy in tiles], windows, size)
+    return merged.xyxy, find_dark_boxes(image)
+
+
+def test_straight_object_at_any_angle_is_counted_once():
+    for line in np.random.default_rng(0).integers(20, 1580, (150, 4)).tolist():
+        merged, expected = merge_drawn_lines([line])
+        assert len(merged) == 1, line
+        assert compute_iou(merged, expected)[0, 0] > 0.7, line
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [[100, 60, 1000, 300], [100, 160, 1000, 400]],
+        [[100, 400, 1000, 160], [100, 300, 1000, 60]],
+        [[100, 40, 100, 220, 900, 220, 900, 440]],
+    ],
+    ids=["parallel", "parallel upward", "bent"],
+)
+def test_fragments_join_their_own_object(lines):
+    merged, expected = merge_drawn_lines(lines)
+    np.testing.assert_allclose(sorted(merged.tolist()), sorted(expected.tolist()), atol=1)
