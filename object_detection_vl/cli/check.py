@@ -1,10 +1,13 @@
 """`odvl check`."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean, median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from object_detection_vl.cli.output import print_lines
 from object_detection_vl.cli.parameters import Count, PromptOptions, RewardOptions, SourceOptions, get_source_options
@@ -13,11 +16,13 @@ from object_detection_vl.errors import InputError
 from object_detection_vl.utils.files import find_unused_path, write_atomic
 
 if TYPE_CHECKING:
+    from object_detection_vl.formats.issues import Issue
     from object_detection_vl.validation import ValidationReport
 
 _TOKEN_MARGIN_FACTOR = 1.25
 _TOKEN_MARGIN = 16
 _MAX_LISTED_LABELS = 100
+_MAX_LISTED_SIMILAR_ISSUES = 5
 
 
 def check_source(
@@ -26,16 +31,18 @@ def check_source(
     *,
     sheet: Path | None = None,
     count: Count = 100,
+    as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     source_config: SourceOptions = None,
     prompt_config: PromptOptions = None,
     reward_config: RewardOptions = None,
 ) -> None:
-    """Check a source before training. List every issue, and exit with 1 if one is an error.
+    """Check a source before training. List its issues, and exit with 1 if one is an error.
 
     Args:
         source: A path, a Hugging Face ID, `facades`, a mix's TOML file or `module:factory`.
         sheet: The path of the contact sheet. By default, contact-sheet.jpg in the working directory.
         count: The number of samples to check in each split of an infinite source.
+        as_json: Print one JSON object, with every issue.
         source_config: The settings of the source.
         prompt_config: The settings of the prompt.
         reward_config: The settings of the reward.
@@ -52,14 +59,31 @@ def check_source(
         sheet = sheet or find_unused_path(Path(CONTACT_SHEET_FILE))
         image = build_contact_sheet(report.previews)
         write_atomic(sheet, encode_contact_sheet(image, "PNG" if sheet.suffix.lower() == ".png" else "JPEG"))
-        print_lines(*_format_statistics(report, prompt_config.image_size), f"Contact sheet: {sheet}", "")
-    print_lines(
-        *(f"warning [{issue.code}]: {issue.message}" for issue in report.warnings),
-        *(f"error [{issue.code}]: {issue.message}" for issue in report.errors),
-        f"Errors: {len(report.errors)}." if report.errors else "This source will train.",
-    )
+    if as_json:
+        print_lines(json.dumps(report.to_dict() | {"contact_sheet": str(sheet) if report.previews else None}))
+    else:
+        print_lines(*_format_report(report, prompt_config.image_size, sheet))
     if report.errors:
         sys.exit(1)
+
+
+def _format_report(report: "ValidationReport", image_size: int, sheet: Path | None) -> Iterator[str]:
+    if report.previews:
+        yield from _format_statistics(report, image_size)
+        yield f"Contact sheet: {sheet}\n"
+    yield from _format_issues("warning", report.warnings)
+    yield from _format_issues("error", report.errors)
+    yield f"Errors: {len(report.errors)}." if report.errors else "This source will train."
+
+
+def _format_issues(severity: str, issues: "list[Issue]") -> Iterator[str]:
+    from object_detection_vl.validation.report import group_issues
+
+    for group in group_issues(issues):
+        prefix = f"{severity} [{group[0].code}]:"
+        yield from (f"{prefix} {issue.message}" for issue in group[:_MAX_LISTED_SIMILAR_ISSUES])
+        if len(group) > _MAX_LISTED_SIMILAR_ISSUES:
+            yield f"{prefix} and {len(group) - _MAX_LISTED_SIMILAR_ISSUES} more like these. --json lists them all."
 
 
 def _format_statistics(report: "ValidationReport", image_size: int) -> Iterator[str]:

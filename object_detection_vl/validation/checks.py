@@ -10,13 +10,13 @@ import numpy as np
 from tqdm import tqdm
 
 from object_detection_vl.config import PromptConfig, RewardConfig, TileSize
+from object_detection_vl.core.box_ops import COORDINATE_MAX, BoolArray, compute_areas
 from object_detection_vl.core.boxes import Boxes
+from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.core.splits import ALL_SPLITS
-from object_detection_vl.dialects import MAX_BOXES
 from object_detection_vl.dialects.prompt import check_descriptions
 from object_detection_vl.errors import InputError
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
-from object_detection_vl.scoring.matching import PairwiseOverlap
 from object_detection_vl.sources.base import SampleInspection, Source
 from object_detection_vl.sources.factory import open_splits, tile_source
 from object_detection_vl.utils.parallel import get_cpu_count, map_ordered
@@ -26,6 +26,7 @@ from object_detection_vl.validation.report import ValidationReport
 
 _CAPTIONED_LABEL = "captioned objects"
 _DUPLICATE_IOU = 0.98
+_COMPARED_NEIGHBOR_COUNT = 8
 _RELOADED_SAMPLE_COUNT = 3
 
 
@@ -81,14 +82,34 @@ def validate_source(
 
 def find_duplicate_boxes(boxes: Boxes, locations: Sequence[str]) -> list[Issue]:
     """Return an issue for each box that repeats an earlier one with the same label."""
-    boxes = boxes.select(slice(MAX_BOXES))
-    is_duplicate = np.tril(PairwiseOverlap(boxes, boxes).same_label_iou >= _DUPLICATE_IOU, -1).any(axis=1)
     return [
         Issue(
             IssueCode.DUPLICATE_BOX, f"{locations[index]}: the box is a duplicate, which rewards repetition. Remove it."
         )
-        for index in np.flatnonzero(is_duplicate).tolist()
+        for index in np.flatnonzero(_find_repetitions(boxes)).tolist()
     ]
+
+
+def _find_repetitions(boxes: Boxes) -> BoolArray:
+    """Return a mask of the duplicates. Each box is compared with its nearest neighbors only, so memory is linear."""
+    from scipy.spatial import KDTree
+
+    if len(boxes) < 2:
+        return np.zeros(len(boxes), dtype=bool)
+    label_codes = np.unique(list(map(normalize_label, boxes.labels)), return_inverse=True)[1]
+    points, indices = np.unique(np.column_stack([boxes.xyxy, label_codes * COORDINATE_MAX]), axis=0, return_index=True)
+    neighbor_ranks = list(range(1, min(len(points), _COMPARED_NEIGHBOR_COUNT) + 1))
+    is_duplicate = np.ones(len(boxes), dtype=bool)
+    is_duplicate[indices] = False
+    xyxy = boxes.xyxy[indices]
+    for neighbors in indices[KDTree(points).query(points, neighbor_ranks)[1]].T:
+        others = boxes.xyxy[neighbors]
+        top_left = np.maximum(xyxy[:, :2], others[:, :2])
+        intersections = (np.minimum(xyxy[:, 2:], others[:, 2:]) - top_left).clip(0).prod(axis=1)
+        unions = compute_areas(xyxy) + compute_areas(others) - intersections
+        is_earlier = (neighbors < indices) & (label_codes[neighbors] == label_codes[indices])
+        is_duplicate[indices] |= is_earlier & (intersections > _DUPLICATE_IOU * unions)
+    return is_duplicate
 
 
 def _tile_images(images: Source, tile_size: TileSize, image_size: int, split: str) -> Source:

@@ -9,7 +9,7 @@ from object_detection_vl.core.box_ops import compute_sizes
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.visualization import CONTACT_SHEET_SAMPLE_COUNT, Preview
-from object_detection_vl.dialects import ParseResult
+from object_detection_vl.dialects import MAX_BOXES, ParseResult
 from object_detection_vl.errors import InputError, RewardError
 from object_detection_vl.evaluation.example import build_example
 from object_detection_vl.formats.issues import Issue, IssueCode
@@ -88,7 +88,8 @@ class SampleMeter:
             reason = ", ".join(result.parse_result.problems) or f"the dialect {key.dialect} cannot express it"
             message = f"{sample.id}: the ground truth does not get the maximum reward ({reason})."
             report.issues.append(Issue(IssueCode.UNATTAINABLE_REWARD, message))
-        if sample.boxes and self._index % max(1, self._sample_count // _BLIND_SAMPLE_COUNT) == 0:
+        # Scoring needs memory for each pair of boxes, and no answer may have more than `MAX_BOXES`.
+        if 0 < len(sample.boxes) <= MAX_BOXES and self._index % max(1, self._sample_count // _BLIND_SAMPLE_COUNT) == 0:
             self._true_geometry.append(result.geometry)
             self._score_blind_predictions(sample.boxes, key)
 

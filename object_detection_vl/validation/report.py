@@ -1,13 +1,18 @@
 """The result of validating a source."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from object_detection_vl.core.visualization import Preview
 from object_detection_vl.formats.issues import Issue
 
 MIN_VISIBLE_SIDE = 4
 """A box with a side under this many pixels of the model's input is too small to see."""
+_CLAUSE_END_PATTERN = re.compile(r"[.:] ")
+_VALUE_PATTERN = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)(?=\S*?(?:[\d/]|\.\w))\S++""")
 
 
 @dataclass
@@ -51,3 +56,26 @@ class ValidationReport:
     def warnings(self) -> list[Issue]:
         """The other issues."""
         return [issue for issue in self.issues if not issue.is_error]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every issue and the counts as JSON values."""
+        return {
+            "errors": [issue._asdict() for issue in self.errors],
+            "warnings": [issue._asdict() for issue in self.warnings],
+            "image_counts": self.image_counts,
+            "box_counts": self.box_counts,
+            "tile_size": self.tile_size,
+            "sample_count": len(self.boxes_per_sample),
+            "max_boxes_per_sample": max(self.boxes_per_sample, default=0),
+            "small_box_count": self.small_box_count,
+            "max_answer_token_count": max(self.answer_token_counts, default=0),
+            "unattainable_count": self.unattainable_count,
+        }
+
+
+def group_issues(issues: Iterable[Issue]) -> list[list[Issue]]:
+    """Group the issues that have one code and, apart from names and numbers, one last clause, which is the fix."""
+    groups = defaultdict(list)
+    for issue in issues:
+        groups[issue.code, _VALUE_PATTERN.sub("", _CLAUSE_END_PATTERN.split(issue.message)[-1])].append(issue)
+    return list(groups.values())

@@ -1,4 +1,6 @@
 import io
+import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -141,3 +143,28 @@ def test_command_exits_with_1_and_prints_code(capsys):
     with pytest.raises(SystemExit, match="1"):
         app(["check", "set"])
     assert "[missing_image]" in capsys.readouterr().out
+
+
+def test_command_groups_repeated_errors_and_json_lists_them_all(capsys):
+    write_files({"metadata.jsonl": "".join(format_row(f"{index}.png") for index in range(150))})
+    with pytest.raises(SystemExit, match="1"):
+        app(["check", "set"])
+    output = capsys.readouterr().out
+    assert output.count("[missing_image]") == 6 and "145 more" in output
+    with pytest.raises(SystemExit, match="1"):
+        app(["check", "set", "--json"])
+    errors = json.loads(capsys.readouterr().out)["errors"]
+    assert sum(error["code"] == "missing_image" for error in errors) == 150
+
+
+def test_image_with_30_000_boxes_is_checked_in_little_memory():
+    records = [{"bbox_2d": [x, y, x + 4, y + 4], "label": "a"} for x in range(0, 1000, 5) for y in range(0, 750, 5)]
+    near_copy = {"bbox_2d": [995, 745, 999, 749.01], "label": "a"}
+    write_files({"a.png": None, "metadata.jsonl": format_row(records=[*records, near_copy, records[-2]])})
+    tracemalloc.start()
+    report = validate_source("set", tile_size="none")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 2**28
+    codes = [issue.code for issue in report.errors]
+    assert codes.count(IssueCode.DUPLICATE_BOX) == 2 and IssueCode.UNATTAINABLE_REWARD in codes
