@@ -1,6 +1,7 @@
 """Index memory-mapped `datasets.Dataset` objects without converting their rows to Python."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
@@ -16,10 +17,19 @@ from object_detection_vl.core.images import ImageFile
 from object_detection_vl.core.splits import SPLIT_NAMES, compute_group_key, parse_split_value
 from object_detection_vl.errors import format_names
 from object_detection_vl.formats.base import DatasetIndex, ReadOptions
+from object_detection_vl.formats.columns import (
+    build_unrecognized_error,
+    get_top_level_column,
+    list_sources,
+    match_columns,
+    parse_columns_setting,
+    select_cells,
+)
 from object_detection_vl.formats.directory import DatasetDirectory
 from object_detection_vl.formats.issues import DatasetError, IssueCode
 from object_detection_vl.formats.label_columns import (
     CLASS_KEYS,
+    FLAT_LABEL_COLUMN,
     LABEL_COLUMNS,
     OPTIONAL_COLUMNS,
     QUERY_COLUMNS,
@@ -28,6 +38,7 @@ from object_detection_vl.formats.label_columns import (
     append_page,
     build_index,
     get_query,
+    select_label_column,
 )
 from object_detection_vl.utils.hashing import compute_file_digest
 
@@ -39,21 +50,26 @@ class _JsonBox(msgspec.Struct, gc=False):
 class _ArrowSplit:
     """The rows of one split, which `datasets` calls `split`."""
 
-    def __init__(self, dataset: Any, name: str, split: str, label_column: str, directory: DatasetDirectory | None):
+    def __init__(
+        self, dataset: Any, name: str, split: str, columns: Mapping[str, str], directory: DatasetDirectory | None
+    ) -> None:
         self.split = SPLIT_NAMES.get(split.lower(), split)
         self.ids = [f"{split or 'row'}-{index}" for index in range(len(dataset))]
         self.row_splits = [self.split] * len(dataset)
         self.location = f"{name}, {split} row" if split else f"{name}, row"
         self.directory = directory
-        self.images = dataset.data.column("image")
-        columns = [column for column in (label_column, *OPTIONAL_COLUMNS) if column in dataset.column_names]
-        self.columns = {column: dataset.data.column(column) for column in columns}
-        query_columns = [column for column in QUERY_COLUMNS if column in self.columns]
-        self.has_queries = any(get_query({key: cell.as_py()}) for key in query_columns for cell in self.columns[key])
+        self.images = dataset.data.column(columns["image"])
+        self.sources = {column: source for column, source in columns.items() if column not in ("image", "split")}
+        names = (source for value in self.sources.values() for source in list_sources(value))
+        used = {get_top_level_column(source, dataset.column_names) for source in names}
+        self.columns = {column: dataset.data.column(column) for column in dataset.column_names if column in used}
+        self.has_queries = any(key in columns for key in QUERY_COLUMNS) and any(
+            get_query(self.get_row(index).cells) for index in range(len(dataset))
+        )
 
     def get_row(self, index: int) -> TableRow:
         location = f"{self.location} {index + 1}"
-        cells = {name: column[index].as_py() for name, column in self.columns.items()}
+        cells = select_cells({name: column[index].as_py() for name, column in self.columns.items()}, self.sources)
         return TableRow(
             location, self.ids[index], self.row_splits[index], partial(self.find_image, index, cells.get("page")), cells
         )
@@ -93,20 +109,24 @@ def index_splits(
 ) -> DatasetIndex:
     """Index `datasets`, which maps split names to tables. `directory` is `None` for a Hub dataset."""
     all_columns = list(dict.fromkeys(column for dataset in datasets.values() for column in dataset.column_names))
-    label_column = next((column for column in LABEL_COLUMNS if column in all_columns), None)
-    if label_column is None or any("image" not in dataset.column_names for dataset in datasets.values()):
-        message = f"{name} needs the columns image and ground_truth (or objects), got {format_names(all_columns)}."
-        raise DatasetError(IssueCode.INVALID_FILE, message)
-    labeled = {str(split): dataset for split, dataset in datasets.items() if _has_labels(dataset, label_column)}
+    columns, label_column = _match_table_columns(all_columns, options, name)
+    if any(columns["image"] not in dataset.column_names for dataset in datasets.values()):
+        raise build_unrecognized_error(name, all_columns)
+    label_source = get_top_level_column(list_sources(columns.get(label_column) or columns["xmin"])[0], all_columns)
+    labeled = {str(split): dataset for split, dataset in datasets.items() if _has_labels(dataset, label_source)}
     if not labeled:
-        raise DatasetError(IssueCode.NO_LABELS, f"{name} has no row with a value for {label_column}.")
-    class_lists = [_find_class_names(dataset.features.get(label_column)) for dataset in labeled.values()]
+        raise DatasetError(IssueCode.NO_LABELS, f"{name} has no row with a value for {label_source}.")
+    is_flat = label_column == FLAT_LABEL_COLUMN
+    class_source = columns.get("label", "") if is_flat else columns[label_column]
+    class_lists = [_find_class_names(_get_feature(dataset.features, class_source)) for dataset in labeled.values()]
     if any(names != class_lists[0] for names in class_lists):
         message = f"The splits of {name} number their classes differently. Cast them to one ClassLabel."
         raise DatasetError(IssueCode.INVALID_CLASS_NAMES, message)
-    splits = [_ArrowSplit(dataset, name, split, label_column, directory) for split, dataset in labeled.items()]
-    if len(datasets) == 1 and "split" in all_columns:  # Beside real splits, the column is a remnant of earlier ones.
-        values = next(iter(labeled.values())).data.column("split").to_pylist()
+    splits = [_ArrowSplit(dataset, name, split, columns, directory) for split, dataset in labeled.items()]
+    if (
+        len(datasets) == 1 and columns.get("split") in all_columns
+    ):  # Beside real splits, the column is a remnant of earlier ones.
+        values = next(iter(labeled.values())).data.column(columns["split"]).to_pylist()
         splits[0].row_splits = [parse_split_value(value) or splits[0].split for value in values]
     elif all(split.split != "val" for split in splits):
         for table_split in splits:
@@ -117,7 +137,12 @@ def index_splits(
         split_index = bisect_right(starts, index) - 1
         return method(splits[split_index], index - starts[split_index])
 
-    classes = [_list_classes(split.columns[label_column], label_column) for split in splits]
+    classes = [
+        _list_classes(split.columns[label_source], label_column)
+        if label_source == columns.get(label_column) and not is_flat
+        else None
+        for split in splits
+    ]
     table = Table(
         name=name,
         ids=[row_id for split in splits for row_id in split.ids],
@@ -128,12 +153,51 @@ def index_splits(
         class_names=class_lists[0],
         classes=None if None in classes else [value for values in classes for value in values or ()],
         is_own_export=directory is not None and directory.manifest.get("format") == "parquet",
+        has_named_corners=is_flat and "bbox" not in columns,
     )
     index = build_index(table, options.box_format)
     index.get_original_name = partial(call_on_row, _ArrowSplit.get_original_name)
+    if is_flat and not table.has_queries:
+        _check_one_row_per_image(index, name)
     for split in map(str, datasets.keys() - labeled.keys()):
         index.unlabeled_splits[SPLIT_NAMES.get(split.lower(), split)] = f"The {split} rows of {name} have no labels."
     return index
+
+
+def _match_table_columns(available: list[str], options: ReadOptions, name: str) -> tuple[dict[str, str], str]:
+    """Return the source of each of our columns that is read, and the one that holds the boxes."""
+    setting = parse_columns_setting(options.columns or {})
+    if setting:
+        embedded = {"image": "image"} if "image" in available else {}  # It is preferred to a column of file names.
+        columns = match_columns(available, embedded | setting, name)
+    else:
+        columns = {
+            column: column for column in ("image", "split", *LABEL_COLUMNS, *OPTIONAL_COLUMNS) if column in available
+        }
+    label_column = select_label_column(columns, setting, name, available)
+    unused = {*LABEL_COLUMNS} - {label_column}
+    return {column: source for column, source in columns.items() if column not in unused}, label_column
+
+
+def _check_one_row_per_image(index: DatasetIndex, name: str) -> None:
+    """Raise `DatasetError` for a row for each box, since every row would lack the image's other objects."""
+    record_indices = range(len(index.ids))
+    if not index.get_original_name or any(len(index.get_record(row).annotations) > 1 for row in record_indices):
+        return
+    counts = Counter(zip(index.splits, map(index.get_original_name, record_indices)))
+    if repeated := [image for (_, image), count in counts.items() if count > 1]:
+        message = f"{name} has several rows for {format_names(repeated, 3)}. Group each image's boxes in one row."
+        raise DatasetError(IssueCode.DUPLICATE_IMAGE_RECORD, message)
+
+
+def _get_feature(features: Any, source: str) -> Any:
+    """Return the feature of a column or of a nested field, or `None`."""
+    if source in features:
+        return features[source]
+    for key in source.split("."):
+        features = getattr(features, "feature", features)
+        features = features.get(key) if isinstance(features, Mapping) else None
+    return features
 
 
 def _has_labels(dataset: Any, label_column: str) -> bool:

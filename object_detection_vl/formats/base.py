@@ -1,5 +1,6 @@
 """The `DatasetFormat` protocol, and what every reader returns: annotations in the units of their files."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_checkable
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 DEFAULT_LABEL = "object"
 """The label of a box that answers a query and has no label of its own."""
+CLASS_CODE_PATTERN = re.compile(r"/[mg]/\w+")
+"""Open Images names its classes by such codes."""
 _QUERY_SEPARATOR = "#query="
 IGNORE_LABEL_SUFFIX = " (ignore region)"
 """Marks an ignore region through tools that keep nothing about a box but its label."""
@@ -90,6 +93,7 @@ class DatasetIndex:
         unlabeled_splits: For each split that exists but has no labels, a message. Its images are not in the index.
         annotation_suffix: The suffix of the annotation files, for a format that has one file for each split.
         has_class_names: False if the classes are only numbers.
+        crowd_labels: The labels whose `iscrowd` annotations may well be single objects.
         has_queries: Whether any record has a query.
         has_captions: Whether the dataset declares its labels to be free text.
         has_exported_holdout: Whether the splits are the hold-out that `odvl export` wrote for an unsplit dataset.
@@ -106,6 +110,7 @@ class DatasetIndex:
     unlabeled_splits: dict[str, str] = field(default_factory=dict)
     annotation_suffix: str | None = None
     has_class_names: bool = True
+    crowd_labels: set[str] = field(default_factory=set)
     has_queries: bool = False
     has_captions: bool = False
     has_exported_holdout: bool = False

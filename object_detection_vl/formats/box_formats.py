@@ -30,6 +30,13 @@ _SAMPLED_IMAGE_COUNT = 400
 _MAX_EVIDENCE_BOX_COUNT = 20
 """Boxes are not independent: windows never reach the ground, however many there are."""
 _MAX_CHANCE_PROBABILITY = 0.05
+_MIN_EVIDENCE_BOX_COUNT = 5
+_MAX_PATCH_ROUNDING = 14
+"""Qwen2.5-VL rounds each side of an image to a multiple of 28 pixels."""
+_RESIZING_HINT = (
+    " If they are pixels of resized images, as in data prepared for Qwen2.5-VL, no box_format is right: scale them to "
+    "the original images first."
+)
 _LAYOUT_DESCRIPTIONS: dict[BoxLayout, str] = {
     "xyxy": "left, top, right, bottom",
     "xywh": "left, top, width, height",
@@ -81,11 +88,18 @@ class _BoxSample(NamedTuple):
 
 
 def resolve_box_format(
-    requested: str | None, default: str | None, record_count: int, get_record: Callable[[int], ImageRecord], name: str
+    requested: str | None,
+    default: str | None,
+    record_count: int,
+    get_record: Callable[[int], ImageRecord],
+    name: str,
+    *,
+    may_be_resized: bool = False,
 ) -> BoxFormat:
     """Return the `requested` convention, or else the one that a sample of the dataset `name` determines.
 
     `default` is the convention that the file format specifies, if any. It is used unless the boxes contradict it.
+    `may_be_resized` says that the boxes were written for a model, and so may be pixels of its resized input.
 
     Raises:
         DatasetError: The boxes do not determine the convention.
@@ -93,6 +107,8 @@ def resolve_box_format(
     if requested:
         return get_choice("box_format", requested, BOX_FORMATS)
     sample = _sample_boxes(record_count, get_record)
+    if may_be_resized:
+        sample = sample._replace(image_sizes=sample.image_sizes + _MAX_PATCH_ROUNDING)
     candidates = _list_candidates(sample, default) if len(sample.values) else [default or "xyxy"]
     if len(candidates) == 1:
         return BOX_FORMATS[candidates[0]]
@@ -100,9 +116,10 @@ def resolve_box_format(
         finding = "could be " + " or ".join(f"{key} ({BOX_FORMATS[key].description})" for key in candidates)
     else:
         finding = f"fit their images in none of {format_names(BOX_FORMATS)}"
+    hint = _RESIZING_HINT if may_be_resized else ""
     raise DatasetError(
         IssueCode.AMBIGUOUS_BOX_FORMAT,
-        f"{name}: the boxes, such as {sample.values[0].tolist()}, {finding}. Set box_format.",
+        f"{name}: the boxes, such as {sample.values[0].tolist()}, {finding}. Set box_format.{hint}",
     )
 
 
@@ -129,7 +146,8 @@ def _list_candidates(sample: _BoxSample, default: str | None) -> list[str]:
     suffix = "_normalized" if is_fractional else ""
     fitting = _list_fitting_formats(sample, [layout + suffix for layout in _LAYOUT_DESCRIPTIONS])
     if default is None:
-        return fitting
+        may_be_thousandths = not is_fractional and _is_confined_to_thousandths(sample)
+        return [*fitting, THOUSANDTHS] if may_be_thousandths else fitting
     if is_fractional and BOX_FORMATS[default].extent != 1:
         has_named_corners = BOX_FORMATS[default].layout == "xyxy" and sample.fits_format("xyxy_normalized")
         return ["xyxy_normalized"] if has_named_corners else fitting
@@ -148,7 +166,19 @@ def _list_fitting_formats(sample: _BoxSample, names: list[str]) -> list[str]:
     return [name for name, count in counts.items() if count < _MIN_MISFIT_RATIO * (min(counts.values()) + 1)]
 
 
+def _is_confined_to_thousandths(sample: _BoxSample) -> bool:
+    """Return whether boxes in pixels of these images would be unlikely to all lie within 0-1000."""
+    if len(sample.values) < _MIN_EVIDENCE_BOX_COUNT or sample.find_misfits(THOUSANDTHS, 0).any():
+        return False
+    return _is_unlikely(np.minimum(1, COORDINATE_MAX / sample.image_sizes))
+
+
 def _is_confined_to_pixel_range(sample: _BoxSample) -> bool:
     """Return whether boxes on 0-1000 would be unlikely to all lie within their images' sizes in pixels."""
-    log_probability = np.log(sample.image_sizes / COORDINATE_MAX).sum(axis=1).mean()
-    return log_probability * min(len(sample.values), _MAX_EVIDENCE_BOX_COUNT) < np.log(_MAX_CHANCE_PROBABILITY)
+    return _is_unlikely(sample.image_sizes / COORDINATE_MAX)
+
+
+def _is_unlikely(probabilities: FloatArray) -> bool:
+    """Return whether events with `probabilities`, of shape (N, 2) for N boxes' axes, rarely all occur by chance."""
+    log_probability = np.log(probabilities).sum(axis=1).mean()
+    return log_probability * min(len(probabilities), _MAX_EVIDENCE_BOX_COUNT) < np.log(_MAX_CHANCE_PROBABILITY)

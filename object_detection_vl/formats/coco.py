@@ -4,10 +4,11 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, count, groupby
+from itertools import accumulate, chain, count, filterfalse, groupby
 from operator import attrgetter
 from posixpath import basename, dirname, join, normpath, splitext
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -41,13 +42,17 @@ _Id = int | str
 
 class _Image(msgspec.Struct, gc=False):
     id: _Id
-    file_name: str
+    file_name: str = ""
+    coco_url: str | None = None
     width: float | None = None
     height: float | None = None
     page: Any = None
     query: str | None = None
     prompt: str | None = None
     query_type: str = ""
+    caption: Any = None
+    neg_category_ids: list[_Id] | None = None
+    not_exhaustive_category_ids: list[_Id] | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -61,6 +66,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: bool | int | None = 0
     ignore: bool | int | None = 0
     attributes: Any = None
+    tokens_positive: Any = None
 
 
 class _Category(msgspec.Struct):
@@ -81,8 +87,10 @@ class _CocoFile:
         self.name = directory.get_display_path(file)
         self.split = directory.infer_file_split(file)
         self.images = document.images
+        _complete_images(document, self.name)
         self.categories = _remove_roboflow_parent(document)
-        self.class_names = {category.id: category.name.strip() for category in self.categories}
+        self.class_names: dict[_Id | None, str] = {category.id: category.name.strip() for category in self.categories}
+        self.crowd = list(filter(attrgetter("iscrowd"), document.annotations))
         self.annotations: dict[_Id, list[_Annotation]] = defaultdict(list)
         for image_id, annotations in groupby(document.annotations, attrgetter("image_id")):
             self.annotations[image_id] += annotations
@@ -118,6 +126,20 @@ class _CocoFile:
         if orphans := self.annotations.keys() - image_counts.keys():
             message = f"{self.name}: annotations name the unknown image ids {format_names(sorted(map(repr, orphans)))}."
             yield Issue(IssueCode.INVALID_FILE, message)
+        if incomplete := [image.file_name for image in self.images if self.is_federated(image)]:
+            message = (
+                f"{self.name}: by their not_exhaustive_category_ids and neg_category_ids, {len(incomplete)} images "
+                f"({format_names(incomplete, 3)}) may have unlabeled objects, which would count as false positives. "
+                "Keep only the images and categories that are completely labeled, and remove those two fields."
+            )
+            yield Issue(IssueCode.INCOMPLETE_LABELS, message)
+
+    def is_federated(self, image: _Image) -> bool:
+        """Return whether LVIS's fields say that `image` was not searched exhaustively for every category."""
+        if image.neg_category_ids is None:
+            return bool(image.not_exhaustive_category_ids)
+        verified = {*image.neg_category_ids, *(item.category_id for item in self.annotations.get(image.id, ()))}
+        return bool(image.not_exhaustive_category_ids) or not verified >= self.class_names.keys()
 
     def get_record(self, index: int) -> ImageRecord:
         image = self.images[index]
@@ -179,6 +201,7 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
         class_lists=[list(file.class_names.values()) for file in files],
         unlabeled_splits={file.split: f"{file.name} has no annotations." for file in unlabeled},
         annotation_suffix=".json",
+        crowd_labels=set() if directory.manifest else _find_crowd_labels(files),
         has_queries=any(file.has_queries for file in files),
     )
 
@@ -214,6 +237,39 @@ def _check_not_truncated(directory: DatasetDirectory, file: str) -> None:
     head = directory.read_head(file)
     if directory.infer_file_split(file) or not head.strip("\0") or '"info"' in head or '"categories"' in head:
         decode_json(directory.read_text(file), directory.get_display_path(file), msgspec.Raw)
+
+
+def _complete_images(document: _Document, name: str) -> None:
+    """Take a missing `file_name` from LVIS's `coco_url`, and the query from the `caption` that RefCOCO's exports have.
+
+    A caption is a query if the annotations are tied to its phrases, or if an image has a record for each caption.
+    """
+    images = document.images
+    for image in filterfalse(attrgetter("file_name"), images):
+        if not image.coco_url:
+            raise DatasetError(IssueCode.INVALID_FILE, f"{name}: the image {image.id} has no file_name. Add it.")
+        image.file_name = "/".join(urlsplit(image.coco_url).path.strip("/").split("/")[-2:])
+    captioned = [image for image in filter(attrgetter("caption"), images) if isinstance(image.caption, str)]
+    has_phrases = captioned and any(item.tokens_positive for item in document.annotations)
+    if has_phrases or len({image.file_name for image in captioned}) < len(captioned):
+        for image in captioned:
+            image.query = image.query or image.prompt or image.caption
+
+
+def _find_crowd_labels(files: list[_CocoFile]) -> set[str]:
+    """Return the labels that are always `iscrowd`, and those for which CVAT wrote it, as it does for every mask."""
+    crowd = [
+        (file.class_names.get(item.category_id, ""), item) for file in files for item in file.crowd if not item.ignore
+    ]
+    from_cvat = {label for label, item in crowd if isinstance(item.attributes, dict) and "occluded" in item.attributes}
+    labels = {label for label, _ in crowd}
+    for file in files:
+        for item in chain.from_iterable(file.annotations.values()):
+            if not labels:
+                break
+            if not item.iscrowd:
+                labels.discard(file.class_names.get(item.category_id, ""))
+    return labels | from_cvat
 
 
 def _get_query(image: _Image) -> str | None:

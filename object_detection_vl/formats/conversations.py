@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from object_detection_vl.errors import InputError, get_choice
+from object_detection_vl.formats.requests import remove_markup
 
 _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
@@ -12,7 +13,7 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("tool", "tool_call", "tool_response", "function_call", "observation"), "tool"),
 }
-_IMAGE_TAG_PATTERN = re.compile(r"<image>|(?:Picture \d+: ?)?<img>(.*?)</img>")
+_IMAGE_TAG_PATTERN = re.compile(r"<image(?:-\d+)?>|(?:Picture \d+: ?)?<img>(.*?)</img>")
 
 
 class Message(NamedTuple):
@@ -35,8 +36,9 @@ def extract_user_text(prompt: Any) -> str | None:
     if prompt is None:
         return None
     if isinstance(prompt, str):
-        return _clean_text(prompt) or None
-    return " ".join(message.text for message in parse_messages(prompt) if message.role == "user").strip() or None
+        return remove_markup(_clean_text(prompt)) or None
+    text = " ".join(message.text for message in parse_messages(prompt) if message.role == "user")
+    return remove_markup(text) or None
 
 
 def _parse_message(message: dict[str, Any]) -> Message:

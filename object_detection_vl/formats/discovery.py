@@ -1,22 +1,24 @@
 """Recognize the format of a dataset, read it, and report the data that its reader did not cover."""
 
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
 from object_detection_vl.core.images import MULTI_PAGE_SUFFIXES, PAGE_SEPARATOR
 from object_detection_vl.errors import InputError, check_choice, format_names
+from object_detection_vl.formats import mapped_tables
 from object_detection_vl.formats.base import DatasetIndex, ReadOptions, remove_query_suffix
 from object_detection_vl.formats.box_formats import BOX_FORMATS
 from object_detection_vl.formats.directory import DatasetDirectory
 from object_detection_vl.formats.image_names import list_name_keys, sanitize_file_name
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
 from object_detection_vl.formats.own_outputs import is_contact_sheet
+from object_detection_vl.formats.repeated_records import find_aliased_images, find_repeated_ids, remove_repeated_queries
 from object_detection_vl.registries import FORMATS
 
 _PREFERRED_FORMATS = ("imagefolder", "parquet", "coco", "yolo", "voc", "label-studio")
 """Other formats are tried only without these, because their files often remain beside a conversion to one of these."""
+_TABLE_FORMATS = ("parquet", "imagefolder", "tensorflow-csv")
 _MIN_UNLABELED_TEST_IMAGES = 5
 
 
@@ -27,11 +29,16 @@ def read_directory(
     directory = DatasetDirectory(path, image_root)
     if source_format:
         check_choice("source_format", source_format, FORMATS)
+    if options.columns:
+        results = _read_mapped_columns(directory, source_format, options)
+    elif source_format:
         results = _try_formats([source_format], directory, options)
     else:
         other_formats = [name for name in FORMATS if name not in _PREFERRED_FORMATS]
         results = _try_formats(_PREFERRED_FORMATS, directory, options)
         results = results or _try_formats(other_formats, directory, options)
+        if not results:
+            mapped_tables.check_no_unrecognized_table(directory)
     if not results:
         raise DatasetError(
             IssueCode.NO_LABELS,
@@ -41,6 +48,7 @@ def read_directory(
     format_name, index = _select_result(path, results)
     index.has_captions |= directory.manifest.get("queries") == "captions"
     index.has_exported_holdout = bool(directory.manifest.get("automatic_holdout"))
+    index.issues += find_aliased_images(index, directory)
     if not directory.annotation_file:
         _find_unlabeled_splits(directory, index)
         index.issues += [*_find_skipped_pages(directory, index), *_find_skipped_images(directory, index)]
@@ -51,18 +59,28 @@ def finalize_index(index: DatasetIndex, name: str, format_name: str, options: Re
     """Add the checks that every format shares, and the statement of the box convention, to `index`."""
     if options.box_format and options.box_format != index.box_format:
         raise InputError(f"box_format={options.box_format!r} does not apply to {name}, which is {format_name}.")
-    if len(set(index.ids)) < len(index.ids):
-        repeated = (image_id for image_id, count in Counter(index.ids).items() if count > 1)
-        message = f"{name} lists {format_names(repeated)} more than once. Keep one record, or name one annotation file."
-        index.issues.append(Issue(IssueCode.DUPLICATE_IMAGE_RECORD, message))
-    test_indices = [position for position, split in enumerate(index.splits) if split == "test"]
+    remove_repeated_queries(index)
+    index.issues += find_repeated_ids(index, name)
+    test_indices = [record_index for record_index, split in enumerate(index.splits) if split == "test"]
     is_large_enough = _MIN_UNLABELED_TEST_IMAGES <= len(test_indices) < len(index.ids)
-    if is_large_enough and not any(index.get_record(position).annotations for position in test_indices):
+    if is_large_enough and not any(index.get_record(record_index).annotations for record_index in test_indices):
         index.unlabeled_splits["test"] = f"None of the {len(test_indices)} test images of {name} has a box."
     box_format = BOX_FORMATS[index.box_format]
     message = f"{name} is read as {format_name}, with boxes as {box_format.name} ({box_format.description})."
     index.issues.insert(0, Issue(IssueCode.INTERPRETATION, message))
     return index
+
+
+def _read_mapped_columns(
+    directory: DatasetDirectory, source_format: str | None, options: ReadOptions
+) -> dict[str, DatasetIndex | InputError]:
+    if source_format and source_format not in _TABLE_FORMATS:
+        raise InputError(f"columns applies only to tables, and not to source_format={source_format!r}. Remove one.")
+    if source_format in (None, "parquet") and (results := _try_formats(["parquet"], directory, options)):
+        return results
+    if index := mapped_tables.read_dataset(directory, options):
+        return {"a table": index}
+    raise InputError(f"columns is set, but {directory.root} has no Parquet, CSV, JSON or JSON Lines table.")
 
 
 def _try_formats(

@@ -10,6 +10,7 @@ from typing import Any
 from object_detection_vl.core.splits import parse_split_value
 from object_detection_vl.errors import InputError
 from object_detection_vl.formats.base import DatasetIndex, ReadOptions, format_query_id
+from object_detection_vl.formats.columns import build_unrecognized_error
 from object_detection_vl.formats.directory import DatasetDirectory
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
 from object_detection_vl.formats.label_columns import (
@@ -20,7 +21,7 @@ from object_detection_vl.formats.label_columns import (
     build_index,
     get_query,
 )
-from object_detection_vl.formats.text_files import LocatedRow, read_csv, read_json_lines
+from object_detection_vl.formats.text_files import LocatedRow, read_csv, read_json_lines, read_parquet_rows
 from object_detection_vl.formats.writer import DatasetWriter
 
 SUPPORTS_IGNORE_REGIONS = True
@@ -39,13 +40,17 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
         return None
     issues: list[Issue] = []
     rows = []
+    columns: dict[str, Any] = {}
     for file in files:
         for location, cells in _read_rows(directory, file, issues):
+            columns.update(cells)
             try:
                 rows.append(_build_row(directory, dirname(file), location, cells))
             except InputError as error:
                 issues.append(Issue(IssueCode.INVALID_FILE, f"{location}: {error}"))
-    label_column = next((name for name in LABEL_COLUMNS if any(name in row.cells for row in rows)), LABEL_COLUMNS[0])
+    label_column = next((name for name in LABEL_COLUMNS if name in columns), LABEL_COLUMNS[0])
+    if columns and not columns.keys() >= {"file_name", label_column}:
+        raise build_unrecognized_error(directory.get_display_path(files[0]), columns)
     labeled_splits = {row.split for row in rows if row.cells.get(label_column) not in (None, "")}
     unlabeled_splits = {row.split for row in rows} - labeled_splits - {""} if labeled_splits else set()
     rows = [row for row in rows if row.split not in unlabeled_splits]
@@ -80,15 +85,8 @@ def _read_rows(directory: DatasetDirectory, file: str, issues: list[Issue]) -> I
     if file.lower().endswith(".csv"):
         if table := read_csv(directory.read_text(file), name, _FILE_NAME_PATTERN):
             return table.rows
-        raise DatasetError(IssueCode.INVALID_FILE, f"{name} has no file_name column. Add one.")
-    import pyarrow.parquet
-
-    try:
-        rows = pyarrow.parquet.read_table(directory.resolve_path(file)).to_pylist()
-    except pyarrow.ArrowException as error:
-        message = f"{name} is not a Parquet file ({error}). Download or write it again."
-        raise DatasetError(IssueCode.INVALID_FILE, message) from None
-    return (LocatedRow(f"{name}, row {number}", cells) for number, cells in enumerate(rows, 1))
+        raise DatasetError(IssueCode.INVALID_FILE, f"{name} has no file_name column. Set columns, or add one.")
+    return read_parquet_rows(directory.resolve_path(file), name)
 
 
 def _build_row(directory: DatasetDirectory, parent: str, location: str, cells: dict[str, Any]) -> TableRow:

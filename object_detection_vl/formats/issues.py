@@ -10,6 +10,7 @@ class IssueCode(StrEnum):
     """The kind of an issue. Each is an error unless `Issue.is_error` says otherwise."""
 
     AMBIGUOUS_BOX_FORMAT = auto()
+    AMBIGUOUS_CROWD = auto()
     AMBIGUOUS_FORMAT = auto()
     AMBIGUOUS_ORIENTATION = auto()
     AMBIGUOUS_QUERIES = auto()
@@ -18,6 +19,7 @@ class IssueCode(StrEnum):
     DUPLICATE_BOX = auto()
     DUPLICATE_IMAGE_RECORD = auto()
     EMPTY_BOX = auto()
+    INCOMPLETE_LABELS = auto()
     INVALID_ANNOTATION = auto()
     INVALID_CLASS_NAMES = auto()
     INVALID_FILE = auto()

@@ -1,6 +1,6 @@
-"""The columns of a table with one row for each sample: `ground_truth` or `objects`, `query` and `page`."""
+"""The columns of a table with one row for each sample: `ground_truth`, `objects` or `bbox`, `query` and `page`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from object_detection_vl.formats.base import (
     try_parse_annotation,
 )
 from object_detection_vl.formats.box_formats import MAX_OVERHANG, THOUSANDTHS, BoxFormat, resolve_box_format
+from object_detection_vl.formats.columns import CORNER_COLUMNS, build_unrecognized_error
 from object_detection_vl.formats.conversations import extract_user_text
 from object_detection_vl.formats.directory import DatasetDirectory
 from object_detection_vl.formats.issues import Issue, IssueCode
@@ -23,6 +24,8 @@ from object_detection_vl.formats.values import is_missing, parse_flag, parse_ima
 from object_detection_vl.utils.files import decode_json
 
 LABEL_COLUMNS = ("ground_truth", "objects")
+FLAT_LABEL_COLUMN = "bbox"
+"""It holds one box or a list of them, beside the columns `label` and `ignore`."""
 QUERY_COLUMNS = ("query", "prompt")
 OPTIONAL_COLUMNS = ("width", "height", "page", "query_type", *QUERY_COLUMNS)
 CLASS_KEYS = ("category_name", "category", "categories", "label", "labels", "class", "classes", "name", "category_id")
@@ -39,7 +42,7 @@ class TableRow(NamedTuple):
     id: str
     split: str
     find_image: Callable[[], ImageFile]
-    cells: Mapping[str, Any]
+    cells: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,12 @@ class Table:
         ids: The ID of each row.
         splits: The split of each row.
         get_row: Returns the row at an index.
-        label_column: One of `LABEL_COLUMNS`.
+        label_column: One of `LABEL_COLUMNS`, or `FLAT_LABEL_COLUMN`.
         has_queries: Whether any row has a query.
         class_names: The names of integer classes.
         classes: The distinct class values, if they are known without parsing every row.
         is_own_export: Whether this package wrote the table, so that `ground_truth` is on 0-1000.
+        has_named_corners: Whether the boxes come from the columns `xmin`, `ymin`, `xmax` and `ymax`.
     """
 
     name: str
@@ -67,12 +71,14 @@ class Table:
     class_names: Sequence[str] = ()
     classes: Sequence[int | str] | None = None
     is_own_export: bool = False
+    has_named_corners: bool = False
 
 
 def build_index(table: Table, requested_box_format: str | None, issues: Iterable[Issue] = ()) -> DatasetIndex:
     """Index `table`. Records are parsed when requested, so memory does not grow with the number of boxes."""
     parser = _RowParser(table)
     default = THOUSANDTHS if table.label_column == "ground_truth" else None
+    default = default or ("xyxy" if table.has_named_corners else None)
     requested_box_format = requested_box_format or (default if table.is_own_export else None)
     box_format = resolve_box_format(requested_box_format, default, len(table.ids), parser.parse_row, table.name)
     parser.box_format = box_format
@@ -97,6 +103,48 @@ def build_index(table: Table, requested_box_format: str | None, issues: Iterable
         has_class_names=not parser.has_unnamed_classes,
         has_queries=table.has_queries,
     )
+
+
+def select_label_column(
+    columns: Collection[str], setting: Collection[str], name: str, available: Collection[str]
+) -> str:
+    """Return which of our `columns` holds the boxes, preferring one in the user's `setting`.
+
+    `name` and `available` describe the table in the `DatasetError` about a missing column.
+    """
+    has_label = any(column in columns for column in ("label", *QUERY_COLUMNS))
+    has_flat_boxes = has_label and ("bbox" in columns or all(column in columns for column in CORNER_COLUMNS))
+    candidates = [column for column in LABEL_COLUMNS if column in columns]
+    if any(column in setting for column in ("bbox", *CORNER_COLUMNS)):
+        candidates = []
+    candidates.sort(key=lambda column: column not in setting)
+    if "image" not in columns or not (candidates or has_flat_boxes):
+        raise build_unrecognized_error(name, available)
+    return candidates[0] if candidates else FLAT_LABEL_COLUMN
+
+
+def list_flat_items(cells: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a record for each box in the cell `bbox`. `label` and `ignore` have one value, or one for each box."""
+    boxes = _decode_list(cells.get("bbox"), "bbox")
+    if boxes is None or boxes == "":
+        raise InputError("bbox is missing. Write [] for an image without objects.")
+    if isinstance(boxes, list) and all(map(is_missing, boxes)):
+        return []
+    if not isinstance(boxes, list) or not isinstance(boxes[0], list):
+        boxes = [boxes]
+    fields = {"bbox": boxes}
+    for column in ("label", "ignore"):
+        value = _decode_list(cells.get(column), column)
+        fields[column] = value if isinstance(value, list) else [value] * len(boxes)
+        if len(fields[column]) != len(boxes):
+            raise InputError(f"{column} must have one value for each of the {len(boxes)} boxes, got {value!r:.100}.")
+    return [dict(zip(fields, values)) for values in zip(*fields.values())]
+
+
+def _decode_list(cell: Any, column: str) -> Any:
+    """Return the list in a cell that holds one as JSON, or else the cell."""
+    is_json = isinstance(cell, str) and cell.startswith("[") and cell.endswith("]")
+    return decode_json(cell, column) if is_json else cell
 
 
 def get_query(cells: Mapping[str, Any]) -> str | None:
@@ -132,7 +180,7 @@ class _RowParser:
         try:
             query = get_query(row.cells)
             size = None if is_thousandths else parse_image_size(row.cells.get("width"), row.cells.get("height"))
-            items = _list_items(row.cells.get(self.table.label_column), self.table.label_column)
+            items = _list_items(row.cells, self.table.label_column)
         except InputError as error:
             return record._replace(annotations=[Issue(IssueCode.INVALID_ANNOTATION, f"{row.location}: {error}")])
         default_label = DEFAULT_LABEL if query else None
@@ -180,8 +228,11 @@ def _check_thousandths(coordinates: list[float]) -> None:
         raise InputError(f"bbox_2d {coordinates} is in fractions. Multiply it by 1000, or set box_format.")
 
 
-def _list_items(value: Any, column: str) -> list[Mapping[str, Any]]:
+def _list_items(cells: Mapping[str, Any], column: str) -> Sequence[Mapping[str, Any]]:
     """Return one mapping for each box of a cell: a list of records, a record of lists, or either as JSON."""
+    if column == FLAT_LABEL_COLUMN:
+        return list_flat_items(cells)
+    value = cells.get(column)
     if value is None or value == "":
         raise InputError(f"{column} is missing. Write [] for an image without objects.")
     if isinstance(value, str):

@@ -1,7 +1,7 @@
 """Pair images with per-image text files, as YOLO and DOTA store labels."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from posixpath import basename, dirname, splitext
@@ -111,8 +111,20 @@ def remove_unlabeled_splits(images: dict[str, str], label_files: LabelFiles) -> 
     return messages
 
 
+def _find_shared_label_files(images: Collection[str], label_files: LabelFiles) -> list[str]:
+    """Return the label files that match several images of one directory, such as `a.jpg` and its mask `a.png`."""
+    files = list(filter(None, map(label_files.find_label_file, images)))
+    if len(set(files)) == len(files):
+        return []
+    counts = Counter((label_files.find_label_file(image), dirname(image)) for image in images)
+    return [file for (file, _), count in counts.items() if file and count > 1]
+
+
 def check_label_coverage(images: Mapping[str, str], label_files: LabelFiles, orphans: list[str]) -> list[Issue]:
     """Return the issues with images that have no label file, and with the label files in `orphans`."""
+    if shared := _find_shared_label_files(images, label_files):
+        message = f"{format_names(shared, 3)}: several images have this label file. Remove the copies or masks."
+        return [Issue(IssueCode.DUPLICATE_IMAGE_RECORD, message)]
     images_by_split = defaultdict(list)
     for image, split in images.items():
         images_by_split[split].append(image)

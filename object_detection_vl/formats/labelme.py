@@ -3,6 +3,7 @@
 import base64
 import binascii
 import math
+from collections import defaultdict
 from functools import partial
 from posixpath import basename, dirname, join, normpath, splitext
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 
 from object_detection_vl.core.images import ImageFile
-from object_detection_vl.errors import InputError
+from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.formats.base import (
     Annotation,
     DatasetIndex,
@@ -23,10 +24,12 @@ from object_detection_vl.formats.directory import DatasetDirectory
 from object_detection_vl.formats.geometry import compute_bounding_box, compute_ellipse_bounds
 from object_detection_vl.formats.image_names import normalize_path_case
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
+from object_detection_vl.formats.shape_groups import GroupedShape, merge_grouped_shapes
 from object_detection_vl.formats.values import parse_image_size
 from object_detection_vl.utils.files import decode_json
 
 _SHAPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_BACKGROUND_LABEL = "_background_"
 
 
 class _Shape(msgspec.Struct, gc=False):
@@ -50,22 +53,26 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
     files = directory.list_annotation_files(".json")
     if not any('"shapes"' in head or '"imagePath"' in head for head in map(directory.read_head, files)):
         return None
-    images_by_stem = {normalize_path_case(splitext(image)[0]): image for image in directory.images}
+    images_by_stem = defaultdict(list)
+    for image in directory.images:
+        images_by_stem[normalize_path_case(splitext(image)[0])].append(image)
+    image_names = {normalize_path_case(basename(image)) for image in directory.images}
     records = []
     issues = []
     skipped_shape_count = 0
     for file in files:
         name = directory.get_display_path(file)
-        # The image with the file's stem is more reliable than `imagePath` after a renaming.
-        image = images_by_stem.get(normalize_path_case(splitext(file)[0]))
+        namesakes = images_by_stem.get(normalize_path_case(splitext(file)[0]), [])
         try:
             text = directory.read_text(file)
-            if not image and '"shapes"' not in text:
+            if not namesakes and '"shapes"' not in text:
                 continue
             document = decode_json(text, name, _Document)
             shapes = [shape for shape in document.shapes if shape.shape_type not in _SHAPES_WITHOUT_AREA]
             skipped_shape_count += len(document.shapes) - len(shapes)
-            records.append(_build_record(directory, file, image, document, shapes))
+            objects = [shape for shape in shapes if shape.label != _BACKGROUND_LABEL]
+            reference = _select_image(file, document, namesakes, image_names)
+            records.append(_build_record(directory, file, reference, document, objects))
         except InputError as error:
             message = str(error) if name in str(error) else f"{name}: {error}"
             issues.append(Issue(IssueCode.INVALID_FILE, message))
@@ -75,29 +82,42 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
     return DatasetIndex.from_records(records, issues)
 
 
+def _select_image(file: str, document: _Document, namesakes: list[str], image_names: set[str]) -> str:
+    """Return the reference to the image of `file`, beside which `namesakes` have its stem.
+
+    A namesake is more reliable than `imagePath` after a renaming or a conversion, but it may also be a mask.
+    """
+    file_stem = basename(splitext(file)[0])
+    reference = (document.image_path or file_stem).replace("\\", "/")
+    stem, suffix = splitext(normalize_path_case(basename(reference)))
+    same_type = [image for image in namesakes if image.lower().endswith(suffix)]
+    is_elsewhere = stem == normalize_path_case(file_stem) and stem + suffix in image_names
+    if not same_type and (is_elsewhere or not namesakes):
+        return reference
+    candidates = same_type or namesakes
+    if len(candidates) > 1:
+        raise InputError(f"imagePath is {reference!r}, and could mean {format_names(candidates)}. Correct it.")
+    return basename(candidates[0])
+
+
 def _build_record(
-    directory: DatasetDirectory, file: str, image: str | None, document: _Document, shapes: list[_Shape]
+    directory: DatasetDirectory, file: str, reference: str, document: _Document, shapes: list[_Shape]
 ) -> ImageRecord:
     name = directory.get_display_path(file)
     parent = dirname(file)
-    reference = basename(image) if image else (document.image_path or basename(splitext(file)[0])).replace("\\", "/")
-    annotations: dict[object, Annotation | Issue] = {}
-    for number, shape in enumerate(shapes, 1):
-        annotation = try_parse_annotation(f"{name}, shape {number}", _parse_shape, shape)
-        key: object = number
-        # Polygons that share a label and a group are the parts of one occluded object.
-        if isinstance(annotation, Annotation) and shape.group_id is not None and shape.shape_type != "rectangle":
-            key = annotation.label, shape.group_id
-            if isinstance(previous := annotations.get(key), Annotation):
-                parts = (previous.coordinates, annotation.coordinates)
-                corners = [corner for box in parts for corner in (box[:2], box[2:])]
-                annotation = previous._replace(coordinates=compute_bounding_box(corners))
-        annotations[key] = annotation
+    grouped_shapes = [
+        GroupedShape(
+            try_parse_annotation(f"{name}, shape {number}", _parse_shape, shape),
+            shape.group_id,
+            shape.shape_type == "rectangle",
+        )
+        for number, shape in enumerate(shapes, 1)
+    ]
     image_id = normpath(join(parent, reference))
     split = directory.infer_split(parent)
     find_image = partial(_find_image, directory, file, reference, split)
     size = parse_image_size(document.image_width, document.image_height)
-    return ImageRecord(image_id, split, find_image, list(annotations.values()), size)
+    return ImageRecord(image_id, split, find_image, merge_grouped_shapes(grouped_shapes), size)
 
 
 def _find_image(directory: DatasetDirectory, file: str, reference: str, split: str) -> ImageFile:

@@ -1,9 +1,10 @@
-"""Read the rows of CSV and JSON Lines files, and the root of XML files."""
+"""Read the rows of CSV, JSON and Parquet files, and the root of XML files."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -29,7 +30,7 @@ class CsvTable(NamedTuple):
 
     columns: list[str]
     delimiter: str
-    rows: Iterator[LocatedRow]
+    rows: Iterable[LocatedRow]
 
 
 def read_csv(text: str, name: str, column_pattern: re.Pattern[str]) -> CsvTable | None:
@@ -69,6 +70,28 @@ def read_json_lines(text: str, name: str, issues: list[Issue]) -> Iterator[Locat
                 yield LocatedRow(location, decode_json(line, location, dict[str, Any]))
         except InputError as error:
             issues.append(Issue.from_error(error, IssueCode.INVALID_FILE))
+
+
+def read_json_rows(text: str, name: str, issues: list[Issue]) -> Iterable[LocatedRow]:
+    """Return the objects of a JSON array, or else of JSON Lines. See `read_json_lines`."""
+    if not text.lstrip().startswith("["):
+        return read_json_lines(text, name, issues)
+    return _number_rows(decode_json(text, name, list[dict[str, Any]]), name)
+
+
+def read_parquet_rows(path: Path, name: str) -> Iterable[LocatedRow]:
+    """Return the rows of a Parquet file that is small enough for memory."""
+    import pyarrow.parquet
+
+    try:
+        return _number_rows(pyarrow.parquet.read_table(path).to_pylist(), name)
+    except pyarrow.ArrowException as error:
+        message = f"{name} is not a Parquet file ({error}). Download or write it again."
+        raise DatasetError(IssueCode.INVALID_FILE, message) from None
+
+
+def _number_rows(rows: list[dict[str, Any]], name: str) -> Iterator[LocatedRow]:
+    return (LocatedRow(f"{name}, row {number}", cells) for number, cells in enumerate(rows, 1))
 
 
 def parse_xml(text: str, name: str) -> ElementTree.Element:

@@ -107,6 +107,11 @@ class _ImageMatcher:
                 same_parent = self._by_ancestor.get((ancestor, basename(parent), key))
                 candidate_lists.append(same_parent or self._by_ancestor.get((ancestor, None, key), []))
         split = self._directory.infer_split(parent)
+        # If the named file is nearby, a namesake of another type is its mask.
+        nearby = self._by_ancestor.get((dirname(parent), None, key), [])
+        named = [path for path in nearby if basename(path) == file_name]
+        if len(named) == 1 and dirname(named[0]).rpartition("/")[2].lower() in ("images", "jpegimages"):
+            candidate_lists.insert(0, named)
         for candidates in candidate_lists:
             if split:
                 candidates = [path for path in candidates if self._directory.infer_split(dirname(path)) in ("", split)]

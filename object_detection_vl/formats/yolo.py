@@ -52,8 +52,12 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
         return None
     texts = [file for file in directory.files if file.lower().endswith(".txt")]
     texts = [file for file in texts if basename(file).lower() not in yolo_config.CLASS_FILES]
-    label_files = LabelFiles(directory, texts, ["labels"])
     sampled_texts = _sample_files(texts)
+    # VisDrone's annotations/ has rows of integers, which are not YOLO's.
+    has_annotation_directory = any(
+        "annotations/" in file.lower() and "." in directory.read_head(file) for file in sampled_texts
+    )
+    label_files = LabelFiles(directory, texts, ["labels", "annotations"] if has_annotation_directory else ["labels"])
     if any(is_dota_file(directory, file) for file in sampled_texts):
         return None
     # Text files beside the images may be captions, and another format may have a list of classes too.

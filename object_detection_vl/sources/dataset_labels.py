@@ -4,32 +4,28 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice
-from statistics import median
+from functools import partial
 from typing import get_args
 
 from object_detection_vl.config import QueryMode
 from object_detection_vl.core.box_ops import to_box_array
 from object_detection_vl.core.boxes import Boxes
-from object_detection_vl.core.labels import deduplicate_labels, normalize_label, select_categories
+from object_detection_vl.core.labels import deduplicate_labels, normalize_label, parse_categories, select_categories
 from object_detection_vl.errors import InputError, check_choice, format_names
 from object_detection_vl.formats.base import (
+    CLASS_CODE_PATTERN,
     IGNORE_LABEL_SUFFIX,
     Annotation,
     DatasetIndex,
-    iterate_spread_indices,
     remove_query_suffix,
 )
+from object_detection_vl.formats.captions import detect_captions
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
 
 _INVISIBLE_CHARACTER_PATTERN = re.compile(r"[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _UNUSUAL_SPACE_PATTERN = re.compile(r"[^\S ]+")
-_MIN_CAPTION_WORDS = 4
-_MIN_SHORT_CAPTION_WORDS = 3
-_MIN_CAPTION_COUNT = 3
-_MIN_MANY_CAPTIONS = 20
-_MAX_USES_PER_CAPTION = 2
-_SAMPLED_RECORD_COUNT = 200
+# The classes with which VisDrone, KITTI, LabelMe and others mark an area in which objects are not labeled.
+_IGNORE_CLASS_PATTERN = re.compile(r"ignored?(?:[- ](?:region|area)s?)?|don'?t[- ]?care")
 
 
 class LabelSpace:
@@ -62,19 +58,23 @@ class LabelSpace:
         collisions = _find_collisions(index.class_lists)
         self._new_names = _apply_rename(labels, rename, collisions)
         self.has_captions = queries == "captions" or (queries is None and index.has_captions)
-        if not (queries or categories or rename or self.has_captions or self.has_queries):
-            self.has_captions = self._detect_captions(index, deduplicate_labels(labels.values()))
+        renamed = {_clean_label(str(label)) for label in rename}
+        self._ignore_classes = self._find_ignore_classes(labels, renamed, categories)
+        names = deduplicate_labels(new for raw, new in self._new_names.items() if raw not in self._ignore_classes)
+        is_undecided = not (queries or categories or rename or self.has_captions or self.has_queries)
+        if is_undecided and (issue := detect_captions(index, names, name)):
+            self.has_captions = True
+            self.issues.append(issue)
         if self.has_captions:
             if categories:
                 raise InputError(f"categories={categories!r} cannot select among captions. Set queries=categories.")
             return
-        self.categories = select_categories(categories, deduplicate_labels(self._new_names.values()))
+        self.categories = select_categories(categories, names)
         self._spellings = {normalize_label(category): category for category in self.categories}
-        self._check_names(index, {_clean_label(str(label)) for label in rename}, collisions)
+        self._check_names(index, renamed, collisions)
+        self._check_crowd_labels(index, renamed)
         if categories and self.has_queries:
-            self.excluded_indices = set(
-                filter(lambda position: self._is_excluded(index, position), range(len(index.ids)))
-            )
+            self.excluded_indices = set(filter(partial(self._is_excluded, index), range(len(index.ids))))
             if self.excluded_indices:
                 message = f"{len(self.excluded_indices)} queries of {name} refer to other categories and are skipped."
                 self.issues.append(Issue(IssueCode.SKIPPED_DATA, message))
@@ -93,6 +93,12 @@ class LabelSpace:
         requested = set(categories)
         selected = []
         for annotation in annotations:
+            if annotation.label in self._ignore_classes:  # A region applies only to predictions with its label.
+                labels = categories or [_clean_label(annotation.label)]
+                selected += [
+                    Annotation(annotation.location, label, annotation.coordinates, is_ignored=True) for label in labels
+                ]
+                continue
             label = self._get_new_name(annotation) if self.has_captions else self._get_category(annotation)
             if label is not None and (self.has_captions or label in requested):
                 is_ignored = annotation.is_ignored or annotation.label.endswith(IGNORE_LABEL_SUFFIX)
@@ -112,9 +118,38 @@ class LabelSpace:
     def _get_category(self, annotation: Annotation) -> str | None:
         return self._spellings.get(normalize_label(self._get_new_name(annotation)))
 
-    def _is_excluded(self, index: DatasetIndex, position: int) -> bool:
-        record = index.get_record(position)
-        return bool(record.query) and None in map(self._get_category, record.valid_annotations)
+    def _is_excluded(self, index: DatasetIndex, record_index: int) -> bool:
+        record = index.get_record(record_index)
+        objects = (
+            annotation for annotation in record.valid_annotations if annotation.label not in self._ignore_classes
+        )
+        return bool(record.query) and None in map(self._get_category, objects)
+
+    def _find_ignore_classes(
+        self, labels: Mapping[str, str], renamed: set[str], categories: str | Sequence[str] | None
+    ) -> set[str]:
+        """Return the keys of `labels` that mark ignore regions, unless the user renames or requests them."""
+        requested = parse_categories(categories, list(labels.values())) if categories else []
+        kept = set(map(normalize_label, [*renamed, *requested]))
+        keys = {raw: normalize_label(label) for raw, label in labels.items()}
+        classes = {raw for raw, key in keys.items() if _IGNORE_CLASS_PATTERN.fullmatch(key) and key not in kept}
+        if classes:
+            message = (
+                f"The boxes of {self._name} with the label {format_names(map(repr, sorted(classes)))} are ignore "
+                "regions for every category. List the label in categories if it is a class."
+            )
+            self.issues.append(Issue(IssueCode.INTERPRETATION, message))
+        return classes
+
+    def _check_crowd_labels(self, index: DatasetIndex, renamed: set[str]) -> None:
+        labels = set(map(_clean_label, index.crowd_labels)) - renamed
+        if requested := sorted(label for label in labels if normalize_label(label) in self._spellings):
+            raise DatasetError(
+                IssueCode.AMBIGUOUS_CROWD,
+                f"{self._name} has iscrowd on the boxes of {format_names(map(repr, requested))}, which would remove "
+                "them from the ground truth. CVAT sets it on every mask. Set iscrowd to 0 for single objects, and add "
+                '"ignore": 1 to real crowds, or omit the class from categories.',
+            )
 
     def _resolve_queries(self, index: DatasetIndex, queries: QueryMode | None) -> bool:
         if queries == "referring" and not index.has_queries:
@@ -133,34 +168,20 @@ class LabelSpace:
         self.issues.append(Issue(IssueCode.SKIPPED_DATA, message))
         return False
 
-    def _detect_captions(self, index: DatasetIndex, labels: list[str]) -> bool:
-        """Return whether the labels are phrases that are rarely repeated or, without a class list, numerous."""
-        if len(labels) < _MIN_CAPTION_COUNT:
-            return False
-        has_many = len(labels) >= _MIN_MANY_CAPTIONS
-        word_count = median(len(label.split()) for label in labels)
-        if word_count < (_MIN_SHORT_CAPTION_WORDS if has_many else _MIN_CAPTION_WORDS):
-            return False
-        positions = islice(iterate_spread_indices(len(index.ids), _SAMPLED_RECORD_COUNT), _SAMPLED_RECORD_COUNT)
-        records = [index.get_record(position) for position in positions]
-        box_count = sum(len(record.annotations) for record in records) * len(index.ids) / max(1, len(records))
-        is_open_ended = has_many and word_count >= _MIN_CAPTION_WORDS and not any(index.class_lists)
-        if not is_open_ended and not len(labels) <= box_count <= _MAX_USES_PER_CAPTION * len(labels):
-            return False
-        message = (
-            f"The labels of {self._name}, such as {labels[0]!r:.100}, are treated as captions and compared by "
-            "similarity. Set queries to categories if they are class names."
-        )
-        self.issues.append(Issue(IssueCode.INTERPRETATION, message))
-        return True
-
     def _check_names(self, index: DatasetIndex, renamed: set[str], collisions: list[list[str]]) -> None:
         numbers = [category for category in self.categories if category.isdecimal() and category in index.labels]
+        numbers = [category for category in numbers if category not in renamed]
         if numbers and not index.has_class_names:
             raise DatasetError(
                 IssueCode.INVALID_CLASS_NAMES,
                 f"{self._name} numbers its classes ({format_names(numbers)}), but a prompt needs names. "
                 'Set rename, as in {"0": "cat"}.',
+            )
+        if codes := list(filter(CLASS_CODE_PATTERN.fullmatch, self.categories)):
+            raise DatasetError(
+                IssueCode.INVALID_CLASS_NAMES,
+                f"{self._name} has codes for classes ({format_names(codes, 3)}), but a prompt needs names. "
+                "Add Open Images' class-descriptions.csv, or set rename.",
             )
         if not all(self.categories):
             raise DatasetError(IssueCode.INVALID_CLASS_NAMES, f"{self._name} has a class with a blank name. Name it.")

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import subprocess
 import sys
 import unicodedata
@@ -158,6 +159,12 @@ LAYOUTS = {
         ]
     },
 }
+CASE_OPTIONS = {
+    "csv-numbered-corners": {"columns": {"xmin": "x1", "ymin": "y1", "xmax": "x2", "ymax": "y2"}},
+    "parquet-flat-columns": {"columns": {"bbox": "bboxes", "label": "category_id"}, "rename": {"1": "1", "2": "2"}},
+    "parquet-referring-columns": {"columns": {"query": "instruction"}},
+    "referring-solution-json": {"columns": {"bbox": "solution", "query": "normal_caption"}},
+}
 EDITORS = {
     "plain": ("utf-8", str),
     "notepad": ("utf-8-sig", lambda text: text.replace("\n", "\r\n")),
@@ -169,10 +176,17 @@ EDITORS = {
 
 def assert_matches_expected(source, expected_file):
     expected = json.loads(expected_file.read_text())
-    samples = {Path(sample.id.partition("#")[0]).stem: sample for sample in source}
-    assert samples.keys() == {Path(name).stem for name in expected}
+    assert len(source) == len(expected)
+    samples = {}
+    for sample, expected_name in zip(source, expected):
+        is_row_number = re.fullmatch(r"(train|test)-\d+", sample.id)
+        samples.setdefault(Path(re.split("#|, ", expected_name if is_row_number else sample.id)[0]).stem, []).append(
+            sample
+        )
     for name, records in expected.items():
-        boxes = samples[Path(name).stem].boxes
+        file_name, _, query_word = name.partition(", ")
+        candidates = samples[Path(file_name).stem]
+        (boxes,) = [sample.boxes for sample in candidates if len(candidates) == 1 or query_word in sample.query]
         assert list(boxes.labels) == [record["label"] for record in records]
         np.testing.assert_allclose(boxes.xyxy, np.reshape([item["bbox_2d"] for item in records], (-1, 4)), atol=0.01)
 
@@ -188,8 +202,9 @@ def test_layout_is_read_from_any_editor(layout, editor):
 @pytest.mark.parametrize("case", sorted((DATA_DIRECTORY / "cases").iterdir()), ids=lambda path: path.name)
 def test_reported_case_is_read_or_refused(case):
     if (case / "expected.json").exists():
-        assert_matches_expected(open_source(case / "data", "all"), case / "expected.json")
-    else:
+        options = CASE_OPTIONS.get(case.name, {})
+        assert_matches_expected(open_source(case / "data", "all", **options), case / "expected.json")
+    if (case / "expected_error.txt").exists():
         errors = validate_source(case / "data").errors
         assert (case / "expected_error.txt").read_text().strip() in errors[0].message
 

@@ -131,5 +131,17 @@ def test_swift_placeholders_fill_each_turn():
     objects = {"ref": ["cats, asleep", "the dog"], "bbox": [[n, 0, 50, 50] for n in (0, 10, 20, 30)]}
     write_files({"a.png": None, "a.jsonl": to_json({"messages": messages, "images": ["a.png"], "objects": objects})})
     cats, dog = open_source("set")
-    assert (cats.query, cats.boxes.labels) == ("Find cats, asleep.", ("cats, asleep",) * 2)
-    assert (dog.query, dog.boxes.xyxy.tolist()) == ("Find the dog.", [[150, 0, 250, 500]])
+    assert (cats.query, cats.boxes.labels) == ("cats, asleep", ("cats, asleep",) * 2)
+    assert (dog.query, dog.boxes.xyxy.tolist()) == ("the dog", [[150, 0, 250, 500]])
+
+
+@pytest.mark.parametrize(("class_count", "use_count"), [(4, 1), (24, 5)])
+def test_long_class_names_are_not_captions(class_count, use_count):
+    write_labels(*[[f"speed limit {index} sign" for index in range(class_count)]] * use_count)
+    assert len(open_source("set")[0].categories) == class_count
+
+
+def test_many_unrepeated_phrases_without_articles_need_the_queries_setting():
+    write_labels([f"speed limit {index} sign" for index in range(24)])
+    with expect_issue(IssueCode.AMBIGUOUS_QUERIES, "Set queries"):
+        open_source("set")
