@@ -20,7 +20,6 @@ _POINTS_PER_INCH = 72
 _MIN_SCAN_COVERAGE = 0.9
 _MIN_LAYER_COVERAGE = 0.1
 _MAX_SCAN_OBJECT_INDEX = 4
-_MIN_SCAN_DPI = 30
 _LAYERED_SCAN_DPI = 300
 _ROUNDING_FACTOR = 1 - 1e-6
 """PDFium rounds the size up, so a small reduction prevents one extra row or column."""
@@ -69,21 +68,21 @@ def _compute_scale(page: Any) -> float:
 
     A page with visible content over such an image has at least `VECTOR_DPI`, since the image may be a mere background.
     """
+    from pypdfium2 import raw
+
     vector_scale = VECTOR_DPI / _POINTS_PER_INCH
     page_area = page.get_width() * page.get_height()
     first_items = islice(page.get_objects(max_depth=1), _MAX_SCAN_OBJECT_INDEX)
     if not any(_get_image_area(item) >= _MIN_SCAN_COVERAGE * page_area for item in first_items):
         return vector_scale
     layer_scales = []
-    has_other_content = page.pdf.get_formtype() != 0
+    has_other_content = raw.FPDFPage_GetAnnotCount(page) > 0
     for item in page.get_objects(max_depth=1):
         if (area := _get_image_area(item)) >= _MIN_LAYER_COVERAGE * page_area:
             layer_scales.append(math.sqrt(math.prod(item.get_px_size()) / area))
         elif not has_other_content:
             has_other_content = not _is_invisible_text(item)
     scale = max(layer_scales)
-    if scale * _POINTS_PER_INCH < _MIN_SCAN_DPI:
-        return vector_scale
     if len(layer_scales) > 1 and scale < vector_scale * _ROUNDING_FACTOR:
         scale = _LAYERED_SCAN_DPI / _POINTS_PER_INCH  # The detail is in a layer's mask, whose size PDFium hides.
     return vector_scale if has_other_content and scale < vector_scale else scale * _ROUNDING_FACTOR

@@ -44,7 +44,7 @@ def write_page(content="", image_sides=(), page_entries="", catalog_entries=""):
         ([200], "", 100),
         ([200], TEXT.format(3), 100),
         ([200], TEXT.format(0), 150),
-        ([4], "", 150),
+        ([4], TEXT.format(0), 150),
         ([150, 800], "", 400),
         ([150, 150], "", 300),
     ],
