@@ -50,7 +50,8 @@ _ANSWER_OPENING = "<answer>"
 _ANSWER_CLOSING = "</answer>"
 # The quotes exclude a label that contains these words.
 _FINAL_ANSWER_PATTERN = re.compile(
-    r"(?:\b(?:final|corrected|revised) (?:answer|output|result|json|list)|最终答案)[^\"'\n:：\[{]{0,40}+[:：\n\[{]",
+    r"(?:\b(?:final|corrected|revised) (?:answer|output|result|json|list)|最终答案)[^\"'\n:：\[{]{0,40}+[:：\n\[{]"
+    rf"|{_HARMONY_ANSWER_MARKER}",
     re.IGNORECASE,
 )
 
@@ -79,7 +80,7 @@ def extract_answer(reply: str, *, reached_token_limit: bool = False) -> AnswerSe
     if "<" in reply and (index := reply.rfind(_ANSWER_OPENING, start, end)) >= 0 and reply[start:index].strip():
         start = index  # Undelimited reasoning may precede a tagged answer.
     lacks_delimiters = False
-    if start == 0 and (reply.startswith(_CHANNEL_NAMES) or _HARMONY_ANSWER_MARKER in reply):
+    if start == 0 and reply.startswith(_CHANNEL_NAMES):
         start, end = _locate_undelimited_answer(reply, end, reached_token_limit=reached_token_limit)
         lacks_delimiters = start > 0
     section = reply[start:end]

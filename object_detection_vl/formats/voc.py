@@ -107,11 +107,8 @@ class _ImageMatcher:
                 same_parent = self._by_ancestor.get((ancestor, basename(parent), key))
                 candidate_lists.append(same_parent or self._by_ancestor.get((ancestor, None, key), []))
         split = self._directory.infer_split(parent)
-        # If the named file is nearby, a namesake of another type is its mask.
-        nearby = self._by_ancestor.get((dirname(parent), None, key), [])
-        named = [path for path in nearby if basename(path) == file_name]
-        if len(named) == 1 and dirname(named[0]).rpartition("/")[2].lower() in ("images", "jpegimages"):
-            candidate_lists.insert(0, named)
+        if candidate_lists[0] and file_name not in map(basename, candidate_lists[0]):  # They may be masks.
+            candidate_lists.insert(0, self._list_named_images(parent, file_name, key))
         for candidates in candidate_lists:
             if split:
                 candidates = [path for path in candidates if self._directory.infer_split(dirname(path)) in ("", split)]
@@ -121,6 +118,12 @@ class _ImageMatcher:
         if has_adjacent_images:
             return join(parent, basename(file_name.replace("\\", "/")) or stem)
         return file_name or stem
+
+    def _list_named_images(self, parent: str, file_name: str, stem: str) -> list[str]:
+        """Return the images with `file_name` and `stem` in an image directory in or beside `parent`."""
+        directories = {join(base, name) for base in (parent, dirname(parent)) for name in ("images", "JPEGImages")}
+        namesakes = (image for path in directories for image in self._by_ancestor.get((path, None, stem), []))
+        return [image for image in namesakes if basename(image) == file_name]
 
 
 def _get_mirrored_path(file: str) -> str:

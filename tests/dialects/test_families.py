@@ -83,6 +83,7 @@ def test_vertices_give_one_box_and_corners_give_one_each(reply, expected):
         (f"thought\nIt is {DRAFT}. That is too small.", []),
         (f"thought\nIt is {DRAFT}. No.[]", []),
         (f"thought\n```json\n{DRAFT}\n```\nLarger.```json\n{ANSWER}\n```", [BOX]),
+        (f"It is {DRAFT}.assistantfinal{ANSWER}", [BOX]),
         (f"analysis: {ANSWER}", [BOX]),
     ],
 )

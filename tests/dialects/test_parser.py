@@ -165,7 +165,9 @@ def test_no_text_raises():
         assert 0 <= result.total <= 1 and np.isfinite(list(result.metrics.values())).all()
 
 
-@pytest.mark.parametrize("tail", ["9", "[", "{", '{"a":', "```", '"', "<think>", "(", " ", "{}", "<ref>", "<1>", "<pad>"])
+@pytest.mark.parametrize(
+    "tail", ["9", "[", "{", '{"a":', "```", '"', "<think>", "(", " ", "{}", "<ref>", "<1>", "<pad>"]
+)
 def test_repetitive_tail_leaves_the_boxes_before_it(tail):
     parse_result = parse(f"[{WINDOW}, " + tail * 100_000, ["window"])
     assert parse_result.boxes.xyxy.tolist() == [A] and not parse_result.clean
