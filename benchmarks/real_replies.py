@@ -13,6 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from object_detection_vl import Boxes
 from object_detection_vl.core.labels import deduplicate_labels
 from object_detection_vl.scoring import AnswerKey
 
@@ -25,7 +26,15 @@ def read_cases(directory: Path):
         for row in map(json.loads, lines):
             categories = deduplicate_labels(record["label"] for record in row["ground_truth"])
             yield [
-                (AnswerKey(row["ground_truth"], categories, get_dialect_name(reply), tuple(reply["sent_size"])), reply)
+                (
+                    AnswerKey(
+                        Boxes.from_records(row["ground_truth"]),
+                        tuple(categories),
+                        dialect=get_dialect_name(reply),
+                        image_size=tuple(reply["sent_size"]),
+                    ),
+                    reply,
+                )
                 for reply in row["replies"]
             ]
 

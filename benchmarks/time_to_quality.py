@@ -17,15 +17,17 @@ import numpy as np
 import tiny_model
 import torch
 from matplotlib.figure import Figure
+from recipe import build_article_config
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from object_detection_vl.core.visualization import COLORS
-from object_detection_vl.finetuning.config import ArticleConfig, LoraOptions, TrainConfig
+from object_detection_vl.finetuning.config import LoraOptions, TrainConfig
 from object_detection_vl.finetuning.lora import add_adapter
 from object_detection_vl.finetuning.runner import train
-from object_detection_vl.models.codec import ChatCodec, generate_replies
+from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.models.loading import load_model, load_processor
+from object_detection_vl.models.local import LocalBackend
 from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers import trl
 from object_detection_vl.trainers.example_dataset import ExampleDataset
@@ -82,7 +84,7 @@ def open_scenes(count, split="train", **options):
 
 
 def evaluate_model(model, codec, examples, max_tokens):
-    replies = generate_replies(model, codec, [example.prompt for example in examples], max_tokens)
+    replies = LocalBackend(model, codec).generate_replies([example.prompt for example in examples], max_tokens)
     scores = [example.key.score(reply.text) for example, reply in zip(examples, replies)]
     box_counts = [len(result.overlap.predictions) + len(result.overlap.ground_truth) for result in scores]
     f1_50_95 = np.average([result.metrics["f1_50_95"] for result in scores], weights=box_counts)
@@ -122,7 +124,7 @@ def measure_dialect(dialect, model_directory, seed):
 
 def run_stock_recipe(model_directory, output_directory, seed, learning_rate, recorder):
     set_seed(seed)
-    recipe = ArticleConfig().grpo
+    recipe = build_article_config().grpo
     names = {
         "beta",
         "num_generations",
@@ -176,7 +178,7 @@ def run_method(method, model_directory, seed, learning_rate=None, overrides=None
         sft = common | {"learning_rate": LEARNING_RATES["sft"]}
         grpo = common | {"learning_rate": learning_rate, "max_completion_length": MAX_TOKENS} | overrides
         if method == "box":
-            config = ArticleConfig(
+            config = build_article_config(
                 **settings, grpo={"box_advantages": True, "max_steps": GRPO_STEPS, "warmup_steps": 5} | grpo
             )
         elif method == "sft":

@@ -4,7 +4,8 @@
 
 Both follow the article's recipe (2 images, 15 rollouts each, LoRA, a KL penalty) on the default source. The rollouts
 are perturbed ground-truth answers. Everything but generation is timed: processing, rewards, the reference pass, and
-the forward and backward passes. A CPU uses a narrow Qwen3-VL in float32, and a GPU uses the 2B shape in bfloat16. The
+the forward and backward passes, without activation checkpointing.
+A CPU uses a narrow Qwen3-VL in float32, and a GPU uses the 2B shape in bfloat16. The
 gradients are compared on the narrow model in float32.
 """
 
@@ -18,11 +19,12 @@ import numpy as np
 import random_qwen
 import torch
 from accelerate.state import AcceleratorState
+from recipe import build_article_config
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from object_detection_vl import Boxes
-from object_detection_vl.finetuning.config import ArticleGrpoOptions, LoraOptions
+from object_detection_vl.finetuning.config import LoraOptions
 from object_detection_vl.finetuning.feature_cache import cache_vision_features
 from object_detection_vl.finetuning.grpo_trainer import DetectionGRPOTrainer
 from object_detection_vl.finetuning.lora import add_adapter
@@ -32,7 +34,7 @@ from object_detection_vl.registries import DIALECTS
 from object_detection_vl.trainers import trl
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
-RECIPE = ArticleGrpoOptions()
+RECIPE = build_article_config().grpo
 IMAGES_PER_STEP = 2
 MAX_ANSWER_BOXES = 100
 """About the 98th percentile of the default source, past which the trainer skips a sample."""
@@ -56,7 +58,7 @@ class UpdateRecorder(TrainerCallback):
 
 
 def has_few_boxes(key):
-    return len(key.ground_truth) <= MAX_ANSWER_BOXES
+    return len(key.boxes) <= MAX_ANSWER_BOXES
 
 
 def build_rollouts(examples, codec, rng):
@@ -88,7 +90,7 @@ def run_updates(trainer_class, model_directory, dtype, seed, step_count):
     options = {"per_device_train_batch_size": batch_size, "gradient_accumulation_steps": accumulation_steps}
     trainer_options = {}
     if trainer_class is DetectionGRPOTrainer:
-        options = {"per_device_train_batch_size": batch_size * accumulation_steps, "activation_checkpointing": False}
+        options = {"per_device_train_batch_size": batch_size * accumulation_steps}
         trainer_options = {"options": RECIPE}
         cache_vision_features(model)
     arguments = GRPOConfig(
@@ -105,6 +107,7 @@ def run_updates(trainer_class, model_directory, dtype, seed, step_count):
         save_strategy="no",
         logging_strategy="no",
         disable_tqdm=True,
+        activation_checkpointing=False,
         report_to="none",
         log_multimodal=False,
         **options,

@@ -27,7 +27,6 @@ _MAX_LISTED_SIMILAR_ISSUES = 5
 
 def check_source(
     source: str,
-    /,
     *,
     sheet: Path | None = None,
     count: Count = 100,

@@ -13,7 +13,6 @@ from object_detection_vl.errors import InputError
 
 def detect_objects(
     images: Path,
-    /,
     *,
     model: Annotated[str, Parameter(name=["-m", "--model"])],
     categories: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,

@@ -21,7 +21,6 @@ WorkerCount = Annotated[
 def export_dataset(
     source: str,
     output_directory: Path,
-    /,
     *,
     format: Format = "imagefolder",
     count: Annotated[int | None, Parameter(name=["-n", "--count"])] = None,

@@ -9,7 +9,6 @@ from object_detection_vl.config import DEFAULT_IMAGE_SIZE, FACADES
 
 def generate_dataset(
     output_directory: Path,
-    /,
     *,
     count: Count,
     format: Format = "imagefolder",

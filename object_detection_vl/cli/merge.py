@@ -7,7 +7,7 @@ from object_detection_vl.cli.output import print_lines
 from object_detection_vl.cli.parameters import Output
 
 
-def merge_model(run: Path, /, *, output: Output, dtype: Literal["float32", "float16", "bfloat16"] = "float32") -> None:
+def merge_model(run: Path, *, output: Output, dtype: Literal["float32", "float16", "bfloat16"] = "float32") -> None:
     """Merge a trained adapter into its base model, as a standalone model for transformers and vLLM.
 
     Args:

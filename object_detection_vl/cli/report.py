@@ -7,7 +7,7 @@ from object_detection_vl.cli.parameters import Output
 from object_detection_vl.errors import InputError
 
 
-def create_report(runs: list[Path], /, *, output: Output = Path("report.html"), overwrite: bool = False) -> None:
+def create_report(runs: list[Path], *, output: Output = Path("report.html"), overwrite: bool = False) -> None:
     """Write one HTML page with the scores and errors of runs, and compare the runs.
 
     Args:

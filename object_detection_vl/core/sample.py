@@ -6,7 +6,8 @@ import msgspec
 from PIL import Image
 
 from object_detection_vl.core.box_ops import ImageSize
-from object_detection_vl.core.boxes import Boxes, BoxRecord
+from object_detection_vl.core.boxes import BoxRecord
+from object_detection_vl.core.target import Target
 
 PixelWindow = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
@@ -31,28 +32,23 @@ class Tile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Sample:
-    """An image with its ground truth and the request to make about it.
+class _NamedImage:
+    """The first two arguments of `Sample`."""
+
+    id: str
+    image: Image.Image
+
+
+@dataclass(frozen=True)
+class Sample(Target, _NamedImage):
+    """An image with its `Target`: `Sample(id, image, boxes, categories)`.
 
     Attributes:
         id: Identifies the sample within its source.
         image: An upright RGB image.
-        boxes: The ground truth. With a `query`, only the objects that it refers to.
-        categories: The categories that the prompt requests; some may be absent from the image. They are not shown
-            with a `query`. With `has_captions` they may be empty, which requests every object.
         style: The kind of image, by which reports group scores.
-        query: A referring expression, which the prompt requests in place of `categories`.
-        query_type: The kind of `query`, by which reports group scores.
-        has_captions: Whether the labels are free text, which is compared by similarity instead of equality.
         tile: The position in the original image, if the sample is a tile.
     """
 
-    id: str
-    image: Image.Image
-    boxes: Boxes
-    categories: tuple[str, ...]
     style: str = ""
-    query: str | None = None
-    query_type: str = ""
-    has_captions: bool = False
     tile: Tile | None = None

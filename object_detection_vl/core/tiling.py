@@ -1,4 +1,4 @@
-"""Split a large image into overlapping tiles, and merge the tiles' boxes without confidence scores."""
+"""Split a large image into overlapping tiles, and merge the tiles' boxes."""
 
 import math
 from collections.abc import Sequence
@@ -90,6 +90,7 @@ def merge_tile_boxes(
 
     Two boxes of overlapping tiles are the same object if they agree inside the area that both tiles show. An object
     that some tile shows completely takes that tile's box, and any other takes the union of its fragments.
+    The label and the data are those of the most confident box.
     Unset `compare_labels` for free-text labels, which differ between the tiles of one object.
     """
     from scipy.cluster.hierarchy import DisjointSet
@@ -100,7 +101,8 @@ def merge_tile_boxes(
         for boxes, (left, top, right, bottom) in zip(tile_boxes, windows, strict=True)
     ]
     xyxy = np.vstack(pixel_boxes)
-    labels = [label for boxes in tile_boxes for label in boxes.labels]
+    all_boxes = Boxes.concatenate(tile_boxes)
+    labels = all_boxes.labels
     keys = np.array([normalize_label(label) if compare_labels else "" for label in labels])
     offsets = np.cumsum([0, *map(len, tile_boxes)])
     tile_indices = np.repeat(np.arange(len(windows)), np.diff(offsets))
@@ -126,7 +128,9 @@ def merge_tile_boxes(
     members_by_group = sorted(sorted(group) for group in groups.subsets())
     merged = [_combine_boxes(xyxy[members], margins[members]) for members in members_by_group]
     normalized = normalize_coordinates(merged, image_size).clip(0, COORDINATE_MAX)
-    return Boxes.from_xyxy(normalized, [labels[members[0]] for members in members_by_group])
+    ranks = margins if all_boxes.confidence is None else np.nan_to_num(all_boxes.confidence)
+    representatives = [max(members, key=ranks.__getitem__) for members in members_by_group]
+    return replace(all_boxes.select(representatives), xyxy=normalized)
 
 
 def _crop_ground_truth(boxes: Boxes, image_size: ImageSize, window: PixelWindow, is_object: BoolArray) -> Boxes:
@@ -134,9 +138,8 @@ def _crop_ground_truth(boxes: Boxes, image_size: ImageSize, window: PixelWindow,
     clipped, visible_fractions = _clip_to_window(boxes, image_size, window)
     regions, region_fractions = _clip_to_window(boxes.ignored or Boxes(), image_size, window)
     objects = clipped.select(is_object & (visible_fractions > 0))
-    region_records = clipped.select(~is_object & (visible_fractions > 0)).to_records()
-    region_records += regions.select(region_fractions > 0).to_records()
-    return Boxes.from_xyxy(objects.xyxy, objects.labels, Boxes.from_records(region_records))
+    cut_objects = clipped.select(~is_object & (visible_fractions > 0))
+    return replace(objects, ignored=Boxes.concatenate([cut_objects, regions.select(region_fractions > 0)]))
 
 
 def _compute_intervals(length: int, tile_size: int) -> list[tuple[int, int]]:
@@ -160,7 +163,7 @@ def _clip_to_window(boxes: Boxes, image_size: ImageSize, window: PixelWindow) ->
     normalized = normalize_coordinates(clipped - np.array([left, top, left, top]), (right - left, bottom - top))
     normalized = normalized.round(3)
     has_area = compute_areas(normalized) > 0
-    return Boxes.from_xyxy(normalized, boxes.labels), np.where(has_area, visible_fractions, 0.0)
+    return replace(boxes, xyxy=normalized, ignored=None), np.where(has_area, visible_fractions, 0.0)
 
 
 def _compute_margins(xyxy: FloatArray, windows: FloatArray, image_size: ImageSize) -> FloatArray:

@@ -5,7 +5,6 @@ import json
 import threading
 from typing import Any, NamedTuple
 
-import msgspec
 from cachetools import FIFOCache
 
 from object_detection_vl.config import PromptConfig
@@ -50,9 +49,7 @@ class ExampleLoader:
                     self._load_sample(index), self.prompt_config.model_copy(update={"dialect": dialect.name})
                 )
                 content = example.prompt.to_api_messages()[-1]["content"]
-                self._cache[index, model] = LoadedExample(
-                    content, msgspec.to_builtins(example.key), example.sample.style
-                )
+                self._cache[index, model] = LoadedExample(content, example.key.to_dict(), example.sample.style)
             return self._cache[index, model]
 
     def load_full_resolution(self, index: int) -> Sample:

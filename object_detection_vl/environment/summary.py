@@ -41,7 +41,7 @@ class RunSummary:
             self.reward_sum += rollout.reward
             self.counts = sum_counts([self.counts, result.counts])
             self._tile_merger.add_tile(rollout.get_key(), result.parse_result.boxes)
-            if len(self._replies) < MAX_COMPARED_REPLIES and rollout.get_key().ground_truth:
+            if len(self._replies) < MAX_COMPARED_REPLIES and rollout.get_key().boxes:
                 self._replies[rollout.id] = rollout.get_key(), rollout.reply
 
     def format_progress(self) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any, override
 
-import msgspec
 import verifiers.v1 as vf
 from verifiers.v1.task import TaskTimeout, task_key
 from verifiers.v1.trace import TraceTask
@@ -81,7 +80,7 @@ class DetectionTask(vf.Task[DetectionData, vf.State, DetectionTaskConfig]):
             return
         if not trace.num_turns:  # verifiers would score a timeout as an empty reply.
             raise RuntimeError(f"The model gave no reply ({trace.stop_condition}; see --env.agent.timeout.rollout).")
-        result = msgspec.convert(answer_key, AnswerKey).score(trace.last_reply, config, truncated=trace.is_truncated)
+        result = AnswerKey.from_dict(answer_key).score(trace.last_reply, config, truncated=trace.is_truncated)
         trace.record_reward("format", result.format, config.format_weight)
         trace.record_reward("geometry", result.geometry, config.geometry_weight)
         trace.record_metrics(result.metrics)
@@ -93,4 +92,4 @@ class DetectionTask(vf.Task[DetectionData, vf.State, DetectionTaskConfig]):
     @override
     async def validate(self, runtime: vf.Runtime) -> bool:
         loaded = await asyncio.to_thread(get_loader(self.data.source_spec).load_example, self.data.position, "")
-        return msgspec.convert(loaded.answer_key, AnswerKey).is_max_reward_attainable()
+        return AnswerKey.from_dict(loaded.answer_key).is_max_reward_attainable()

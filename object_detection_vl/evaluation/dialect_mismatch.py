@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from object_detection_vl.core.box_ops import COORDINATE_MAX, ImageSize
@@ -56,7 +56,7 @@ class DialectMismatch(NamedTuple):
 
 def detect_dialect_mismatch(replies: Iterable[tuple[AnswerKey, str]]) -> DialectMismatch | None:
     """Score the first replies that have ground truth in every dialect and at other image sizes."""
-    labeled = ((key, reply[:_MAX_REPLY_LENGTH]) for key, reply in replies if key.ground_truth)
+    labeled = ((key, reply[:_MAX_REPLY_LENGTH]) for key, reply in replies if key.boxes)
     compared = list(islice(labeled, MAX_COMPARED_REPLIES))
     if not compared:
         return None
@@ -134,6 +134,6 @@ def detect_range_mismatch(
 
 
 def _compute_f1(replies: Sequence[tuple[AnswerKey, str]], dialect: str, sizes: Sequence[ImageSize]) -> float:
-    keys = (msgspec.structs.replace(key, dialect=dialect, image_size=size) for (key, _), size in zip(replies, sizes))
+    keys = (replace(key, dialect=dialect, image_size=size) for (key, _), size in zip(replies, sizes))
     f1 = sum_counts(key.score(reply).counts for key, (_, reply) in zip(keys, replies)).f1
     return 0.0 if math.isnan(f1) else f1

@@ -1,6 +1,7 @@
 """Read stored evaluations, whichever program wrote them, as `Rollout` records. Images stay on disk until needed."""
 
 import base64
+import copy
 import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -29,13 +30,13 @@ CurveRows = list[dict[str, Any]]
 class Rollout(msgspec.Struct, omit_defaults=True):
     """One reply to one sample: a line of a training run's `*.rollouts.jsonl`, and the reduction of a trace.
 
-    `image` is a data URL, and `error` is set for a failed request, which has no reply or reward.
+    `key` is an `AnswerKey`, `image` is a data URL, and `error` is set for a failed request, which has no reply.
     """
 
     id: str
     digest: str
     model: str = ""
-    key: AnswerKey | None = None
+    key: Any = None
     reply: str = ""
     reward: float = 0.0
     reward_settings: dict[str, Any] = {}
@@ -45,6 +46,16 @@ class Rollout(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     prompt: str = ""
     sampling: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if isinstance(self.key, dict):
+            self.key = AnswerKey.from_dict(self.key)
+
+    def to_json_line(self) -> bytes:
+        """Return the line that stores the rollout."""
+        stored = copy.copy(self)
+        stored.key = self.key and self.key.to_dict()
+        return msgspec.json.encode(stored) + b"\n"
 
     def get_key(self) -> AnswerKey:
         """Return the answer key of a rollout that did not fail."""
@@ -152,7 +163,7 @@ def _convert_trace(trace: Mapping[str, Any]) -> Rollout:
         id=task["id"],
         digest=task["digest"],
         model=agent_config.get("model", ""),
-        key=msgspec.convert(task["answer_key"], AnswerKey),
+        key=task["answer_key"],
         reply=replies[-1] if replies else "",
         reward=sum(part["score"] * part["weight"] for part in rewards.values()),
         reward_settings=trace["info"]["reward"] | ({"extra_rewards": extra_weights} if extra_weights else {}),
@@ -175,7 +186,7 @@ def _read_run(name: str, files: list[Path]) -> Run:
         for line_index, line in enumerate(_iterate_lines(file)):
             try:
                 rollouts = _decode_line(file, line)
-            except (msgspec.ValidationError, KeyError, IndexError, TypeError, StopIteration):
+            except (msgspec.ValidationError, InputError, KeyError, IndexError, TypeError, StopIteration):
                 raise InputError(f"{file}, line {line_index + 1} is not a rollout of object-detection-vl.") from None
             except msgspec.DecodeError:  # The run is still being written, or was killed.
                 if line.strip():

@@ -185,7 +185,7 @@ def _add_rollout(statistics: RunStatistics, rollout: Rollout, weight: float) -> 
     statistics.add_to_group("object count", _find_bin(COUNT_BINS, counts.ground_truth), counts, weight)
     if rollout.style:
         statistics.add_to_group("style", rollout.style, counts, weight)
-    if key.query or key.has_captions:
+    if key.has_free_labels:
         statistics.add_to_group(
             "query type", key.query_type or ("referring" if key.query else "captions"), counts, weight
         )

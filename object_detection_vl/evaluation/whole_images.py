@@ -1,8 +1,7 @@
 """Score whole images from the replies to their tiles."""
 
 from collections import defaultdict, deque
-
-import msgspec
+from dataclasses import replace
 
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.sample import PixelWindow
@@ -38,11 +37,10 @@ class TileMerger:
         self._pending[key.tile.image_id] = {window: queue for window, queue in queues.items() if queue}
         first_tile = entries[0][0].tile
         assert first_tile is not None
-        has_categories = key.label_comparison == "equality"
         merged = merge_tile_boxes(
-            [boxes for _, boxes in entries], windows, key.tile.image_size, compare_labels=has_categories
+            [boxes for _, boxes in entries], windows, key.tile.image_size, compare_labels=not key.has_free_labels
         )
-        image_key = msgspec.structs.replace(key, ground_truth=first_tile.image_ground_truth or [])
+        image_key = replace(key, boxes=Boxes.from_records(first_tile.image_ground_truth or []))
         self.counts = sum_counts(
             [self.counts, score(ParseResult(merged), image_key.boxes, labels=image_key.label_comparison).counts]
         )

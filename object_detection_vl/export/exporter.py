@@ -68,7 +68,7 @@ def export_source(
     load_plan.cache_clear()
     plan = load_plan(arguments_json)
     first_record, _ = plan.encode_record(next(plan.iterate_positions()))
-    check_query_support(format, dataset_format, first_record.query)
+    check_query_support(format, dataset_format, first_record.target.query)
     manifest = {
         "format": format,
         "images": plan.image_count,

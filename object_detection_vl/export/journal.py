@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
 from object_detection_vl.core.labels import deduplicate_labels
 from object_detection_vl.errors import InputError
 from object_detection_vl.formats.image_names import normalize_path_case
@@ -17,7 +15,6 @@ from object_detection_vl.utils.hashing import compute_digest
 _UNSAFE_NAME_PATTERN = re.compile(r'[<>:"/\\|?*\0-\x1f]|^[. ]+|^(?=contact-sheet)')
 _SPLIT_PATTERN = re.compile(r"(?:\w[\w.-]*)?")
 _MAX_STEM_BYTES = 200
-_RECORD_DECODER = msgspec.json.Decoder(ExportRecord)
 
 
 def get_journal_path(directory: Path) -> Path:
@@ -27,7 +24,7 @@ def get_journal_path(directory: Path) -> Path:
 
 def recover_records(directory: Path) -> Iterator[ExportRecord]:
     """Yield the staged records of the export in `directory`, then truncate an incomplete last line."""
-    return map(_RECORD_DECODER.decode, recover_journal(get_journal_path(directory)))
+    return map(ExportRecord.from_json, recover_journal(get_journal_path(directory)))
 
 
 class Journal:
@@ -54,7 +51,7 @@ class Journal:
         self._splits[record.split] = None
         self._labels.update(dict.fromkeys(box["label"] for box in record.records))
         self._has_ignore_regions |= any(box.get("ignore") for box in record.records)
-        self._has_queries |= bool(record.query)
+        self._has_queries |= bool(record.target.query)
 
     def assign_file_name(self, record: ExportRecord) -> None:
         """Make the stem of `record.name` portable, and unique within its split."""
@@ -82,7 +79,7 @@ class Journal:
 
     def _iterate_records(self, split: str) -> Iterator[ExportRecord]:
         with self.path.open("rb") as lines:
-            yield from (record for record in map(_RECORD_DECODER.decode, lines) if record.split == split)
+            yield from (record for record in map(ExportRecord.from_json, lines) if record.split == split)
 
 
 def _identify_sample(record: ExportRecord) -> str:

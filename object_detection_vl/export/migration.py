@@ -29,7 +29,8 @@ def is_finished_v1_export(directory: Path, manifest: dict[str, Any], options: di
     if stored.get("max_categories") != _V1_MAX_CATEGORIES or (directory / STAGING_DIRECTORY).exists():
         return False
     _check_user_settings(directory, stored, manifest)
-    source = open_source(manifest["source"], stored["split"], **options | {"max_categories": _V1_MAX_CATEGORIES})
+    options = options | {"max_categories": _V1_MAX_CATEGORIES}
+    source = open_source(manifest["source"], stored["split"], **options)
     return stored["contents"] == compute_digest(list(map(source.get_fingerprint, range(manifest["images"]))))
 
 
@@ -82,4 +83,8 @@ def _is_unchanged(directory: Path, record: ExportRecord, plan: ExportPlan, posit
     current, image = plan.encode_record(position)
     staged_path = get_staged_path(directory, record)
     has_same_image = not staged_path.exists() or staged_path.read_bytes() == image
-    return has_same_image and (current.size, current.records, current.query) == (record.size, record.records, None)
+    return has_same_image and (current.size, current.records, current.target.query) == (
+        record.size,
+        record.records,
+        None,
+    )

@@ -81,9 +81,7 @@ class ExportPlan:
             return sft.encode_conversation(self.sources[split][index], split, self._prompt_config)
         sample = self.sources[split].load_encoded_sample(index)
         name = (sample.file_stem or f"{index:06}") + sample.image.suffix
-        records = sample.boxes.to_records(with_ignored=True)
-        record = ExportRecord(sample.id, split, name, sample.image_size, records, sample.query, sample.query_type)
-        return record, sample.image.data
+        return ExportRecord(sample.id, split, name, sample.image_size, sample.target), sample.image.data
 
 
 @lru_cache(maxsize=1)

@@ -24,8 +24,7 @@ def encode_conversation(sample: Sample, split: str, config: PromptConfig) -> Enc
         split=split,
         name=format_file_stem(sample.id) + image.suffix,
         size=example.prompt.image_size,
-        records=example.key.ground_truth,
-        query=sample.query,
+        target=example.key,
         columns={"messages": [*example.prompt.to_tagged_messages(), answer], "solution": example.key.to_json()},
     )
     return record, image.data

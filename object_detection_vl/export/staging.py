@@ -10,11 +10,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from tqdm import tqdm
 
 from object_detection_vl.config import DEFAULT_IMAGE_SIZE
-from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.images import read_image
 from object_detection_vl.core.visualization import CONTACT_SHEET_SAMPLE_COUNT, Preview, build_contact_sheet
 from object_detection_vl.errors import InputError, format_names
@@ -88,10 +86,10 @@ def stage_and_write(
                 records = iterate_from(journal.record_count)
                 progress = tqdm(records, total=manifest["images"], initial=journal.record_count, unit="image")
                 for record, image in progress:
-                    check_query_support(manifest["format"], dataset_format, record.query)
+                    check_query_support(manifest["format"], dataset_format, record.target.query)
                     journal.assign_file_name(record)
                     get_staged_path(directory, record).write_bytes(image)
-                    stream.write(msgspec.json.encode(record) + b"\n")
+                    stream.write(record.to_json() + b"\n")
                     journal.add_record(record)
             writer = journal.create_writer()
             if journal.record_count and not (directory / CONTACT_SHEET_FILE).exists():
@@ -108,5 +106,5 @@ def _write_contact_sheet(writer: DatasetWriter) -> None:
     previews = []
     for record in islice(chain.from_iterable(map(writer.iterate_records, writer.splits)), CONTACT_SHEET_SAMPLE_COUNT):
         image = read_image(get_staged_path(writer.root, record), record.name, DEFAULT_IMAGE_SIZE)
-        previews.append(Preview(image, Boxes.from_records(record.records), record.query or record.name))
+        previews.append(Preview(image, record.target.boxes, record.target.query or record.name))
     write_atomic(writer.root / CONTACT_SHEET_FILE, encode_contact_sheet(build_contact_sheet(previews)))

@@ -1,13 +1,15 @@
 """Generate one labeled image from a random number generator and a `GeneratorConfig`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from PIL import Image
 
 from object_detection_vl.core.box_ops import COORDINATE_MAX, ImageSize, normalize_coordinates
 from object_detection_vl.core.boxes import Boxes
+from object_detection_vl.core.target import Target
 from object_detection_vl.facades.annotation import ProjectedObject, SceneAnnotation
 from object_detection_vl.facades.config import STYLE_WEIGHTS, GeneratorConfig, Style
 from object_detection_vl.facades.drawing.pipeline import generate_drawing
@@ -21,15 +23,12 @@ from object_detection_vl.facades.sheets import compose_sheet
 _MAX_SCENE_ATTEMPTS = 16
 
 
-class Facade(NamedTuple):
-    """A generated RGB image, its ground truth, and the style in which it was rendered. See `Sample` for the rest."""
+@dataclass(frozen=True, kw_only=True)
+class Facade(Target):
+    """A `Target` with its generated RGB image, and the style in which that was rendered."""
 
     image: Image.Image
-    boxes: Boxes
     style: Style
-    categories: tuple[str, ...]
-    query: str | None = None
-    query_type: str = ""
 
 
 def generate_facade(rng: SceneRng, config: GeneratorConfig) -> Facade:
@@ -42,7 +41,8 @@ def generate_facade(rng: SceneRng, config: GeneratorConfig) -> Facade:
     labels: list[str] = [item.category for item in objects]
     if config.queries == "captions":
         labels = [build_caption(item, annotation, style) for item in objects]
-    return Facade(image, _build_boxes(objects, labels, image.size), style, config.categories)
+    boxes = _build_boxes(objects, labels, image.size)
+    return Facade(boxes, config.categories, has_captions=config.queries == "captions", image=image, style=style)
 
 
 def _generate_referring_facade(rng: SceneRng, style: Style, config: GeneratorConfig) -> Facade:
@@ -57,7 +57,7 @@ def _generate_referring_facade(rng: SceneRng, style: Style, config: GeneratorCon
         query = sample_referring_query(rng, annotation, category, style, is_empty=is_empty)
         if query is not None:
             boxes = _build_boxes(query.objects, [category] * len(query.objects), image.size)
-            return Facade(image, boxes, style, (category,), query.text, query.query_type)
+            return Facade(boxes, (category,), query=query.text, query_type=query.query_type, image=image, style=style)
         if attempt_count % _MAX_SCENE_ATTEMPTS == 0:
             is_empty = not is_empty
 

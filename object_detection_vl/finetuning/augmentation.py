@@ -26,7 +26,7 @@ class Augmentation:
 
     def __call__(self, sample: Sample, stream_index: int) -> Sample:
         """Return the augmented sample. A query or a caption may mention position or color, so it prevents changes."""
-        if sample.query or sample.has_captions:
+        if sample.has_free_labels:
             return sample
         variant = stream_index % self.options.variants if self.options.variants else stream_index
         with torch.random.fork_rng(devices=[]):
@@ -54,6 +54,6 @@ def _flip_sample(sample: Sample, flip: v2.Transform) -> Sample:
     def flip_boxes(boxes: Boxes) -> Boxes:
         canvas_size = (int(COORDINATE_MAX), int(COORDINATE_MAX))
         flipped = flip(tv_tensors.BoundingBoxes(boxes.xyxy, format="XYXY", canvas_size=canvas_size))
-        return Boxes.from_xyxy(flipped.numpy(), boxes.labels, flip_boxes(boxes.ignored) if boxes.ignored else None)
+        return replace(boxes, xyxy=flipped.numpy(), ignored=flip_boxes(boxes.ignored) if boxes.ignored else None)
 
     return replace(sample, image=flip(sample.image), boxes=flip_boxes(sample.boxes))

@@ -1,10 +1,11 @@
 """Cache the output of a frozen vision tower, so that each image is encoded once."""
 
 import hashlib
-from collections import OrderedDict
+from contextlib import suppress
 from typing import Any
 
 import torch
+from cachetools import LRUCache
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from object_detection_vl.models.types import Model
@@ -14,20 +15,19 @@ _BATCHED_IMAGE_DIMENSIONS = 4
 
 
 class _CachedForward:
-    def __init__(self, forward: Any) -> None:
+    def __init__(self, forward: Any, device: torch.device) -> None:
         self._forward = forward
-        self._outputs: OrderedDict[bytes, Any] = OrderedDict()
-        self._byte_count = 0
+        self._outputs: LRUCache[bytes, Any] = LRUCache(_MAX_CACHE_BYTES[device.type], _count_bytes)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         inputs = (arguments, options)
         pixels = _list_tensors(inputs)[0]
         if pixels.ndim != _BATCHED_IMAGE_DIMENSIONS:  # Qwen concatenates the patches of all images.
-            return tree_map_only(torch.Tensor, torch.clone, self._get_output(inputs, pixels.device))
-        outputs = [self._get_output(_select_row(inputs, index), pixels.device) for index in range(len(pixels))]
+            return tree_map_only(torch.Tensor, torch.clone, self._get_output(inputs))
+        outputs = [self._get_output(_select_row(inputs, index)) for index in range(len(pixels))]
         return tree_map(lambda *values: torch.cat(values) if torch.is_tensor(values[0]) else values[0], *outputs)
 
-    def _get_output(self, inputs: Any, device: torch.device) -> Any:
+    def _get_output(self, inputs: Any) -> Any:
         digest = hashlib.sha256()
         for value in tree_leaves(inputs):
             is_tensor = torch.is_tensor(value)
@@ -35,21 +35,19 @@ class _CachedForward:
                 value.cpu().contiguous().view(torch.uint8).numpy().data if is_tensor else repr(value).encode()
             )
         key = digest.digest()
-        if key not in self._outputs:
+        if (output := self._outputs.get(key)) is None:
             with torch.no_grad():
-                self._outputs[key] = self._forward(*inputs[0], **inputs[1])
-            self._byte_count += _count_bytes(self._outputs[key])
-        self._outputs.move_to_end(key)
-        while self._byte_count > _MAX_CACHE_BYTES[device.type] and len(self._outputs) > 1:
-            self._byte_count -= _count_bytes(self._outputs.popitem(last=False)[1])
-        return self._outputs[key]
+                output = self._forward(*inputs[0], **inputs[1])
+            with suppress(ValueError):  # It is larger than the cache.
+                self._outputs[key] = output
+        return output
 
 
 def cache_vision_features(model: Model) -> None:
     """Make the vision tower of `model` reuse its recent outputs, unless any of its weights is trained."""
     tower = model.get_encoder(modality="image")
     if not any(parameter.requires_grad for parameter in tower.parameters()):
-        tower.forward = _CachedForward(tower.forward)
+        tower.forward = _CachedForward(tower.forward, model.device)
 
 
 def _list_tensors(tree: Any) -> list[torch.Tensor]:

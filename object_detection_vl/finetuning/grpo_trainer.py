@@ -49,6 +49,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
 
     # TRL declares these as unions, which its constructor narrows.
     model: Any
+    processing_class: Any
     chat_template_kwargs: dict[str, Any]
 
     def __init__(
@@ -141,7 +142,7 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
 
     def _run_prompt(self, model: Any, prompt_ids: torch.Tensor, images: list[Any]) -> SharedPrompt:
         model = self.accelerator.unwrap_model(model)
-        base_model = model.get_base_model() if isinstance(model, PeftModel) else model
+        base_model: Any = model.get_base_model() if isinstance(model, PeftModel) else model
         with self.accelerator.autocast():
             return SharedPrompt(base_model, prompt_ids[None], self._get_image_inputs([images], prompt_ids[None]))
 

@@ -32,7 +32,7 @@ def merge_adapter(run: Path, output_directory: Path, dtype: str = "float32") -> 
     model = _load_merged_model(model_path, settings.pop("quantization", None))
     temporary_directory = output_directory.resolve().with_name(f".{output_directory.resolve().name}.part")
     shutil.rmtree(temporary_directory, ignore_errors=True)
-    model.to(getattr(torch, dtype)).save_pretrained(temporary_directory)
+    model.to(getattr(torch, dtype)).save_pretrained(str(temporary_directory))
     load_processor(model_path).save_pretrained(temporary_directory)
     write_manifest(temporary_directory, "model", settings)
     for name in (MODEL_CARD_FILE, SEEN_IMAGES_FILE):

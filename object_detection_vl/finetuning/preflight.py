@@ -53,7 +53,7 @@ def check_disk_space(config: TrainConfig, architecture: Model, output_directory:
         return
     weight_count = architecture.num_parameters()
     if config.lora.rank:
-        layers = map(architecture.get_submodule, find_lora_targets(architecture, config.lora))
+        layers: Any = map(architecture.get_submodule, find_lora_targets(architecture, config.lora))
         weight_count = config.lora.rank * sum(layer.in_features + layer.out_features for layer in layers)
     checkpoint_count = sum(getattr(config, stage).save_total_limit + 1 for stage in config.stages)
     required_bytes = _FLOAT32_BYTES * weight_count * _CHECKPOINT_COPY_COUNT * checkpoint_count

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from accelerate import PartialState
 from peft import PeftModel
-from transformers import PrinterCallback, ProgressCallback, TrainerCallback, set_seed
+from transformers import PrinterCallback, ProcessorMixin, ProgressCallback, TrainerCallback, set_seed
 
 from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.evaluation.records import CURVES_FILE, ROLLOUTS_SUFFIX, SFT_DIRECTORY
@@ -203,7 +203,7 @@ def _build_sft_trainer(plan: RunPlan, model: Model) -> DetectionSFTTrainer:
         args=plan.sft_arguments,
         train_dataset=rows,
         data_collator=MicroBatchCollator(collator, prompt_length, token_budget, batch_cost),
-        processing_class=plan.codec.processor,
+        processing_class=cast(ProcessorMixin, plan.codec.processor),
     )
 
 

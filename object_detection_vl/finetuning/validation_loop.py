@@ -5,7 +5,6 @@ from itertools import batched
 from pathlib import Path
 from statistics import fmean
 
-import msgspec
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
@@ -53,7 +52,7 @@ class Evaluator:
         PartialState().wait_for_everyone()
         if is_written:
             return
-        lines = [msgspec.json.encode(rollout) + b"\n" for rollout in self.collect_rollouts(examples)]
+        lines = [rollout.to_json_line() for rollout in self.collect_rollouts(examples)]
         if PartialState().is_main_process:
             write_atomic(file, b"".join(lines))
         PartialState().wait_for_everyone()

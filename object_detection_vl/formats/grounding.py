@@ -6,6 +6,7 @@ from itertools import pairwise
 from posixpath import dirname, join, normpath
 from typing import Any
 
+from object_detection_vl.core.target import Target
 from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.formats.base import (
     Annotation,
@@ -23,7 +24,6 @@ from object_detection_vl.formats.grounding_turns import Turn, build_annotation, 
 from object_detection_vl.formats.issues import Issue, IssueCode
 from object_detection_vl.formats.swift_placeholders import fill_placeholders, has_placeholders
 from object_detection_vl.formats.text_files import read_json_rows
-from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.utils.files import decode_json
 
 _CONVERSATION_PATTERN = re.compile(r'"(?:messages|conversations|response)"\s*:')
@@ -107,12 +107,12 @@ def _build_record(directory: DatasetDirectory, file: str, location: str, referen
 def _parse_turns(location: str, row: dict[str, Any], messages: list[Message]) -> list[Turn | None]:
     """Return each request with its answer, or `None` for a turn that is not a detection."""
     if isinstance(row.get("solution"), str) and '"truth"' in row["solution"]:  # Written by this package.
-        key = decode_json(row["solution"], "solution", AnswerKey)
+        target = Target.from_dict(decode_json(row["solution"], "solution", dict[str, Any]))
         boxes: list[Annotation | Issue] = [
             try_parse_annotation(location, build_annotation, box.get("label"), box.get("bbox_2d"), box.get("ignore"))
-            for box in key.ground_truth
+            for box in target.boxes.to_records(with_ignored=True)
         ]
-        return [Turn(key.query, boxes, THOUSANDTHS, key.query_type)]
+        return [Turn(target.query, boxes, THOUSANDTHS, target.query_type)]
     if has_placeholders(messages):
         return list(fill_placeholders(location, row.get("objects"), messages))
     return [

@@ -7,28 +7,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from posixpath import join
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import msgspec
 
 from object_detection_vl.core.box_ops import BoxLayout, ImageSize, convert_from_xyxy, denormalize_coordinates
 from object_detection_vl.core.boxes import BoxRecord
 from object_detection_vl.core.labels import normalize_label
+from object_detection_vl.core.target import Target
 from object_detection_vl.formats.own_outputs import STAGING_DIRECTORY
 from object_detection_vl.utils.files import open_atomic
 
 
-class ExportRecord(msgspec.Struct, omit_defaults=True):
-    """One exported image. The journal of an unfinished export stores these fields.
+@dataclass
+class ExportRecord:
+    """One exported image: a line in the journal of an unfinished export.
 
     Attributes:
         id: The sample's ID in its source.
         split: Empty for a dataset without splits.
         name: The image's file name. Staging makes its stem unique within the split.
         size: The image's size.
-        records: The boxes and ignore regions on 0-1000.
-        query: See `Sample`.
-        query_type: See `Sample`.
+        target: The boxes, the ignore regions and any query.
         columns: Additional data for the format's writer.
     """
 
@@ -36,10 +36,25 @@ class ExportRecord(msgspec.Struct, omit_defaults=True):
     split: str
     name: str
     size: ImageSize
-    records: list[BoxRecord]
-    query: str | None = None
-    query_type: str = ""
+    target: Target
     columns: dict[str, Any] | None = None
+
+    @classmethod
+    def from_json(cls, line: bytes) -> Self:
+        """Decode the result of `to_json`."""
+        row = msgspec.json.decode(line)
+        target = Target.from_dict(row | {"truth": row["records"]})
+        return cls(row["id"], row["split"], row["name"], tuple(row["size"]), target, row.get("columns"))
+
+    def to_json(self) -> bytes:
+        """Return the journal's line, without its line break."""
+        row = {"id": self.id, "split": self.split, "name": self.name, "size": self.size, "columns": self.columns}
+        return msgspec.json.encode(row | {"records": self.records} | self.query_fields)
+
+    @cached_property
+    def records(self) -> list[BoxRecord]:
+        """The boxes and the ignore regions on 0-1000."""
+        return self.target.boxes.to_records(with_ignored=True)
 
     @property
     def stem(self) -> str:
@@ -49,7 +64,7 @@ class ExportRecord(msgspec.Struct, omit_defaults=True):
     @property
     def query_fields(self) -> dict[str, str]:
         """The query and its type, without those that are unset."""
-        return {key: value for key, value in (("query", self.query), ("query_type", self.query_type)) if value}
+        return {name: value for name in ("query", "query_type") if (value := getattr(self.target, name))}
 
     def iterate_boxes(
         self, extent: tuple[float, float], layout: BoxLayout = "xyxy"

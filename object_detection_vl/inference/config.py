@@ -9,6 +9,7 @@ from pydantic import Field
 
 from object_detection_vl.config import DEFAULT_MAX_CATEGORIES, MIN_IMAGE_SIZE, PromptConfig
 from object_detection_vl.core.labels import parse_categories
+from object_detection_vl.core.target import Target
 from object_detection_vl.dialects.prompt import check_descriptions
 from object_detection_vl.dialects.resolution import resolve_dialect
 from object_detection_vl.errors import InputError
@@ -38,6 +39,11 @@ class DetectConfig(PromptConfig):
     extra_body: dict[str, Any] | None = None
     concurrency: int | None = Field(None, ge=1)
     is_dialect_explicit: bool = False
+
+    @property
+    def target(self) -> Target:
+        """The request, without a ground truth."""
+        return Target(categories=tuple(self.categories), query=self.query, has_captions=self.captions)
 
     @property
     def requested_labels(self) -> list[str]:
@@ -76,8 +82,8 @@ def resolve_detect_config(**options: Any) -> DetectConfig:
         del settings["tile_size"]
     if not (settings.get("categories") or settings.get("query") or settings["captions"]):
         raise InputError(f"The model {model} has no saved categories. Add --categories or --query.")
-    settings["is_dialect_explicit"] = "dialect" in settings
-    settings["dialect"] = resolve_dialect(model, settings.get("dialect")).dialect.name
+    dialect, reason = resolve_dialect(model, settings.get("dialect"))
+    settings |= {"dialect": dialect.name, "is_dialect_explicit": reason != "the default"}
     config = DetectConfig.from_options(settings)
     if "descriptions" in given:
         check_descriptions(config, config.categories)

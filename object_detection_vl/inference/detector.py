@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from object_detection_vl.core.box_ops import ImageSize
-from object_detection_vl.core.boxes import Boxes, BoxRecord, build_records
+from object_detection_vl.core.boxes import Boxes, BoxRecord
 from object_detection_vl.core.images import Page, list_pages, read_header, read_image
 from object_detection_vl.core.sample import PixelWindow, Sample
 from object_detection_vl.core.tiling import compute_tile_windows, crop_tile, merge_tile_boxes
@@ -61,7 +61,8 @@ class DetectionResult:
         """The boxes in pixels of the original image. It raises `InputError` after a failure."""
         if self.boxes is None:
             raise InputError(f"{self.file} has no result: {self.error}")
-        return build_records(self.boxes.to_pixels(self.size).round(1), self.boxes.labels)
+        pixels = self.boxes.to_pixels(self.size).round(1).tolist()
+        return [record | {"bbox_2d": box} for record, box in zip(self.boxes.to_records(), pixels)]
 
 
 @dataclass
@@ -159,7 +160,7 @@ def _build_prompts(job: _Job, config: DetectConfig) -> Iterator[Prompt]:
     except InputError as error:
         job.error = str(error)
         return
-    sample = Sample(name, image, Boxes(), tuple(config.categories), query=config.query, has_captions=config.captions)
+    sample = Sample(name, image, **config.target.get_target_fields())
     for index in range(len(job.windows)):
         tile = sample if len(job.windows) == 1 else crop_tile(sample, job.windows, index)
         for categories in config.split_categories():
@@ -185,13 +186,12 @@ def _build_result(job: _Job, config: DetectConfig) -> DetectionResult:
     if error:
         return DetectionResult(path, job.image_size, None, reply, problems, error, page, tile_replies)
     tile_boxes = [
-        Boxes.from_records(record for result in results for record in result.boxes.to_records())
-        if len(results) > 1
-        else results[0].boxes
+        Boxes.concatenate([result.boxes for result in results])
         for results in batched(parse_results, len(config.split_categories()))
     ]
     boxes = tile_boxes[0]
     if len(tile_boxes) > 1:
-        has_categories = not (config.query or config.captions)
-        boxes = merge_tile_boxes(tile_boxes, job.windows, job.image_size, compare_labels=has_categories)
+        boxes = merge_tile_boxes(
+            tile_boxes, job.windows, job.image_size, compare_labels=not config.target.has_free_labels
+        )
     return DetectionResult(path, job.image_size, boxes, reply, problems, None, page, tile_replies)

@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -86,17 +87,21 @@ def write_dataset(directory: Path, format: str, root: Path, rows: Sequence[Detec
             name = row["file_name"]
             file = resolve_input_file(root, name)
             image, size = read_encoded_image(file, name)
-            xyxy = (
-                normalize_coordinates([box["bbox_2d"] for box in row["boxes"]], size).round(3).clip(0, COORDINATE_MAX)
-            )
-            boxes = Boxes.from_xyxy(xyxy, _resolve_labels(row, config))
+            boxes = read_row_boxes(row, config)
             stem = f"{file.path.stem}-page-{file.number}" if isinstance(file, Page) else file.stem
-            records = boxes.select(boxes.areas > 0).to_records()
-            yield ExportRecord(name, "", stem + image.suffix, size, records, query=config.query), image.data
+            target = replace(config.target, boxes=boxes.select(boxes.areas > 0))
+            yield ExportRecord(name, "", stem + image.suffix, size, target), image.data
 
     categories = deduplicate_labels(config.requested_labels)
     write_resumable_dataset(directory, format, settings, categories, len(rows), iterate_from)
     return directory
+
+
+def read_row_boxes(row: DetectionRow, config: DetectConfig) -> Boxes:
+    """Return the boxes of a row on 0-1000."""
+    xyxy = normalize_coordinates([box["bbox_2d"] for box in row["boxes"]], (row["width"], row["height"]))
+    boxes = zip(row["boxes"], xyxy.round(3).clip(0, COORDINATE_MAX).tolist(), _resolve_labels(row, config))
+    return Boxes.from_records(box | {"bbox_2d": corners, "label": label} for box, corners, label in boxes)
 
 
 def _resolve_labels(row: DetectionRow, config: DetectConfig) -> list[str]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image
 from tokenizers.decoders import DecodeStream
-from transformers import BatchFeature
+from transformers import BatchFeature, ProcessorMixin
 
 from object_detection_vl.dialects.prompt import Message
 from object_detection_vl.dialects.reasoning import REASONING_DELIMITERS
@@ -50,7 +50,7 @@ class ChatCodec:
         """The token that ends an assistant message."""
         from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
-        token_id = get_chat_template_end_of_turn_token_id(self.processor)
+        token_id = get_chat_template_end_of_turn_token_id(cast(ProcessorMixin, self.processor))
         return self.processor.tokenizer.eos_token_id if token_id is None else token_id
 
     @cached_property

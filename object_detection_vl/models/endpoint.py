@@ -50,8 +50,8 @@ class EndpointBackend:
         """See `Backend`."""
         pool = ThreadPoolExecutor(self._concurrency)
         try:
-            submit = partial(pool.submit, self._request_reply, max_tokens)
-            yield from map_ordered(submit, prompts, self._concurrency)
+            request_reply = partial(self._request_reply, max_tokens)
+            yield from map_ordered(lambda prompt: pool.submit(request_reply, prompt), prompts, self._concurrency)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

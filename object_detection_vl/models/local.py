@@ -20,7 +20,7 @@ DEFAULT_MAX_TOKENS = 4096
 
 @dataclass(frozen=True)
 class LocalBackend:
-    """Runs `model` in batches of `batch_size`, or as large as the free memory allows if every reply reaches the limit."""
+    """Runs `model` in batches of `batch_size`, or as large as the free memory allows at the token limit."""
 
     model: Model
     codec: ChatCodec
@@ -53,7 +53,7 @@ class LocalBackend:
         was_training = self.model.training
         self.model.eval()
         inputs = self.codec.encode_prompts([p.to_template_messages() for p in prompts], [p.image for p in prompts])
-        token_ids = self.model.generate(
+        token_ids = self.model.generate(  # type: ignore[operator]
             **inputs.to(self.model.device, dtype=self.model.dtype),
             do_sample=False,
             repetition_penalty=1.0,

@@ -1,75 +1,62 @@
 """`AnswerKey`: everything that is required to score a reply, as plain data."""
 
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import msgspec
 
 from object_detection_vl.config import RewardConfig
 from object_detection_vl.core.box_ops import ImageSize
-from object_detection_vl.core.boxes import Boxes, BoxRecord
-from object_detection_vl.core.labels import deduplicate_labels
 from object_detection_vl.core.sample import Sample, Tile
+from object_detection_vl.core.target import Target
 from object_detection_vl.dialects import parse
 from object_detection_vl.registries import DIALECTS
-from object_detection_vl.scoring.scorer import LabelComparison, Score, score
+from object_detection_vl.scoring.scorer import Score, score
 
 _DEFAULT_REWARD_CONFIG = RewardConfig()
 _MIN_PERFECT_REWARD = 0.999
 
 
-class AnswerKey(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The ground truth of a sample and how its prompt was built. Traces and trainers' rows store it.
+@dataclass(frozen=True, kw_only=True)
+class AnswerKey(Target):
+    """A `Target`, and how its prompt was built. Traces and trainers' rows store it.
 
     Attributes:
-        ground_truth: The records of the boxes and the ignore regions.
-        categories: The requested categories.
         dialect: A key of `registries.DIALECTS`.
         image_size: The size of the image that was sent.
-        query: See `Sample`.
-        query_type: See `Sample`.
-        has_captions: See `Sample`.
         tile: See `Sample`.
     """
 
-    ground_truth: list[BoxRecord] = msgspec.field(name="truth")
-    categories: list[str]
     dialect: str
     image_size: ImageSize
-    query: str | None = None
-    query_type: str = ""
-    has_captions: bool = False
     tile: Tile | None = None
 
     @classmethod
     def from_sample(cls, sample: Sample, dialect: str, image_size: ImageSize) -> Self:
         """Create the key of `sample`, whose image is sent at `image_size`."""
-        records = sample.boxes.to_records(with_ignored=True)
-        categories = list(sample.categories)
+        return cls(**sample.get_target_fields(), dialect=dialect, image_size=image_size, tile=sample.tile)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Decode the result of `to_dict`."""
+        size, tile = msgspec.convert([stored["image_size"], stored.get("tile")], tuple[ImageSize, Tile | None])
         return cls(
-            records, categories, dialect, image_size, sample.query, sample.query_type, sample.has_captions, sample.tile
+            **Target.from_dict(stored).get_target_fields(), dialect=stored["dialect"], image_size=size, tile=tile
         )
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """Decode the result of `to_json`."""
-        return msgspec.json.decode(text, type=cls)
+        return cls.from_dict(msgspec.json.decode(text))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain data."""
+        tile = {"tile": msgspec.to_builtins(self.tile)} if self.tile else {}
+        return super().to_dict() | {"dialect": self.dialect, "image_size": list(self.image_size), **tile}
 
     def to_json(self) -> str:
         """Encode the key as JSON."""
-        return msgspec.json.encode(self).decode()
-
-    @property
-    def boxes(self) -> Boxes:
-        """The ground truth."""
-        return Boxes.from_records(self.ground_truth)
-
-    @property
-    def label_comparison(self) -> LabelComparison:
-        """How labels are compared. A query's prompt names no label, so labels count only if its objects differ."""
-        if self.query:
-            label_count = len(deduplicate_labels(record["label"] for record in self.ground_truth))
-            return "similarity" if label_count > 1 else "none"
-        return "similarity" if self.has_captions else "equality"
+        return msgspec.json.encode(self.to_dict()).decode()
 
     def format_answer(self, *, exact: bool = False) -> str:
         """Return the ground truth as a clean answer in reading order, rounded as models write unless `exact`."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Literal
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from object_detection_vl.config import DEFAULT_FORMAT_WEIGHT, DEFAULT_GEOMETRY_W
 from object_detection_vl.core.box_ops import IndexArray
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.labels import compute_token_f1
+from object_detection_vl.core.target import LabelComparison
 from object_detection_vl.dialects import ParseResult
 from object_detection_vl.errors import InputError
 from object_detection_vl.registries import REWARDS
@@ -27,7 +27,6 @@ from object_detection_vl.utils.imports import get_import_path
 
 UNCLEAN_FORMAT_REWARD = 0.5
 
-LabelComparison = Literal["equality", "similarity", "none"]
 _LABEL_SIMILARITIES: dict[LabelComparison, LabelSimilarity | None] = {
     "equality": None,
     "similarity": compute_token_f1,
@@ -41,7 +40,7 @@ class Score:
 
     Attributes:
         total: `format_weight * format + geometry_weight * geometry`.
-        format: 1 for a clean answer, 0.5 for a salvaged one, else 0.
+        format: 1 for a clean answer, 0.5 for an unclean one, else 0.
         geometry: The geometry reward.
         parse_result: The reply.
         overlap: The scored predictions against the ground truth.
@@ -78,8 +77,8 @@ class Score:
 
 
 def score(
-    reading: ParseResult,
-    truth: Boxes,
+    parse_result: ParseResult,
+    ground_truth: Boxes,
     reward: str | Callable[[Boxes, Boxes], float] = DEFAULT_REWARD,
     format_weight: float = DEFAULT_FORMAT_WEIGHT,
     geometry_weight: float = DEFAULT_GEOMETRY_WEIGHT,
@@ -90,8 +89,8 @@ def score(
     """Score a parsed reply against the ground truth.
 
     Args:
-        reading: The result of `parse`.
-        truth: The ground truth, with its ignore regions.
+        parse_result: The result of `parse`.
+        ground_truth: The ground truth, with its ignore regions.
         reward: A key of `registries.REWARDS`, or a function of the predictions and the ground truth, or its import
             path. A function is called for every reply that has an answer, also if either side has no boxes.
         format_weight: The weight of the format reward.
@@ -109,32 +108,32 @@ def score(
             f"format_weight and geometry_weight must be at least 0, got {format_weight}, {geometry_weight}."
         )
     similarity = _LABEL_SIMILARITIES[labels]
-    predictions = reading.boxes
+    predictions = parse_result.boxes
     is_ignored = None
-    if truth.ignored:
-        is_ignored = find_ignored_predictions(predictions, truth, similarity)
+    if ground_truth.ignored:
+        is_ignored = find_ignored_predictions(predictions, ground_truth, similarity)
         predictions = predictions.select(~is_ignored)
-    overlap = PairwiseOverlap(predictions, truth, similarity)
+    overlap = PairwiseOverlap(predictions, ground_truth, similarity)
 
     matches = None
-    if not reading.has_answer:
+    if not parse_result.has_answer:
         geometry = 0.0
     elif builtin_reward is None:
-        geometry = call_user_function(reward_name, predictions, truth)
-    elif predictions.labels and truth.labels:
+        geometry = call_user_function(reward_name, predictions, ground_truth)
+    elif predictions.labels and ground_truth.labels:
         reward_overlap = overlap
         if label_similarity is not None and labels == "similarity":
             user_similarity = partial(call_label_similarity, get_import_path(label_similarity))
-            reward_overlap = PairwiseOverlap(predictions, truth, user_similarity)
-        if truth.ignored and len(predictions) < len(reading.boxes):  # Its unscored boxes were free guesses.
-            reward_overlap = discount_near_misses(reward_overlap, truth.ignored, similarity)
+            reward_overlap = PairwiseOverlap(predictions, ground_truth, user_similarity)
+        if ground_truth.ignored and len(predictions) < len(parse_result.boxes):  # Its unscored boxes were free guesses.
+            reward_overlap = discount_near_misses(reward_overlap, ground_truth.ignored, similarity)
         matches = builtin_reward(reward_overlap)
         geometry = min(1.0, matches.value)
     else:
-        geometry = float(not predictions and not truth)
-    format_reward = _compute_format_reward(reading)
+        geometry = float(not predictions and not ground_truth)
+    format_reward = _compute_format_reward(parse_result)
     total = format_weight * format_reward + geometry_weight * geometry
-    return Score(total, format_reward, geometry, reading, overlap, is_ignored, matches)
+    return Score(total, format_reward, geometry, parse_result, overlap, is_ignored, matches)
 
 
 def _compute_format_reward(parse_result: ParseResult) -> float:

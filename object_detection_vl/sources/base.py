@@ -12,6 +12,7 @@ from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.images import EncodedImage, encode_image, fit_image
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import format_file_stem
+from object_detection_vl.core.target import Target
 from object_detection_vl.utils.hashing import compute_content_digest, compute_digest
 
 if TYPE_CHECKING:
@@ -52,9 +53,7 @@ class EncodedSample(NamedTuple):
     """`None` if the image has no name of its own."""
     image: EncodedImage
     image_size: ImageSize
-    boxes: Boxes
-    query: str | None
-    query_type: str
+    target: Target
 
 
 class Source(ABC):
@@ -148,7 +147,7 @@ class Source(ABC):
         sample = self.load_full_resolution(index)
         stem = format_file_stem(sample.id) if sample.tile else None
         image = encode_image(sample.image)
-        return EncodedSample(sample.id, stem, image, sample.image.size, sample.boxes, sample.query, sample.query_type)
+        return EncodedSample(sample.id, stem, image, sample.image.size, Target(**sample.get_target_fields()))
 
     def get_tiling_reference(self) -> "Source":
         """Return the images from which every split of this source resolves `tile_size="auto"`."""

@@ -52,14 +52,13 @@ class SampleValidator:
             sample = replace(sample, has_captions=False, query=None, query_type="")
         elif self.queries == "referring" and not sample.query:
             raise InputError(f"{location} has no query, which queries='referring' needs.")
-        has_free_labels = bool(sample.query or sample.has_captions)
-        if isinstance(sample.categories, str) or not (sample.categories or has_free_labels):
+        if isinstance(sample.categories, str) or not (sample.categories or sample.has_free_labels):
             raise InputError(f"{location}: categories must be a tuple of names, got {sample.categories!r}.")
         boxes = sample.boxes
         if (boxes.areas <= 0).any():
             raise InputError(f"{location} has the empty box {boxes.xyxy[boxes.areas.argmin()].tolist()}. Remove it.")
         categories = select_categories(self.categories, sample.categories)
-        if not has_free_labels:
+        if not sample.has_free_labels:
             if unknown := set(map(normalize_label, boxes.labels)) - set(map(normalize_label, sample.categories)):
                 raise InputError(f"{location} has boxes labeled {format_names(unknown)}. Add those to its categories.")
             keys = set(map(normalize_label, categories))

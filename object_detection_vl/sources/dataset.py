@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, get_args, override
 from PIL import Image
 
 from object_detection_vl.config import DEFAULT_MAX_CATEGORIES, LabelOrientation, QueryMode
-from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.image_digests import compute_image_content_digest
 from object_detection_vl.core.images import (
     ImageFile,
@@ -22,6 +21,7 @@ from object_detection_vl.core.images import (
 from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import format_file_stem
+from object_detection_vl.core.target import Target
 from object_detection_vl.errors import InputError, check_choice
 from object_detection_vl.formats.base import Annotation, DatasetIndex, ImageRecord, ReadOptions
 from object_detection_vl.formats.discovery import finalize_index, read_directory
@@ -159,11 +159,11 @@ class DatasetSource(Source):
     @override
     def get_fingerprint(self, index: int) -> SampleFingerprint:
         loaded = self._load_record(index)
-        boxes, categories = self._build_request(loaded)
-        records = boxes.to_records(with_ignored=True)
-        content = [compute_image_digest(loaded.file), records, categories, self._dataset.image_size]
-        if query := self._get_query(loaded.record):  # Samples without a query keep the digests of stored runs.
-            content.append(query)
+        target = self._build_target(loaded)
+        records = target.boxes.to_records(with_ignored=True)
+        content = [compute_image_digest(loaded.file), records, target.categories, self._dataset.image_size]
+        if target.query:  # Samples without a query keep the digests of stored runs.
+            content.append(target.query)
         return SampleFingerprint(loaded.record.id, compute_digest(*content))
 
     @override
@@ -173,7 +173,7 @@ class DatasetSource(Source):
     @override
     def get_layout(self, index: int) -> SampleLayout:
         loaded = self._load_record(index)
-        return SampleLayout(loaded.header.size, self._build_request(loaded)[0])
+        return SampleLayout(loaded.header.size, self._build_target(loaded).boxes)
 
     @override
     def get_group_key(self, index: int) -> str:
@@ -224,11 +224,10 @@ class DatasetSource(Source):
 
     @override
     def load_encoded_sample(self, index: int) -> EncodedSample:
-        record, file, _, annotations = self._load_record(index)
-        image, size = read_encoded_image(file, _get_image_name(record, file))
-        boxes = self._dataset.labels.build_boxes(annotations, self.categories)
-        query = self._get_query(record)
-        return EncodedSample(record.id, format_file_stem(record.id), image, size, boxes, query, record.query_type)
+        loaded = self._load_record(index)
+        image, size = read_encoded_image(loaded.file, _get_image_name(loaded.record, loaded.file))
+        target = self._build_target(loaded, self.categories)
+        return EncodedSample(loaded.record.id, format_file_stem(loaded.record.id), image, size, target)
 
     @cached_property
     def _group_keys(self) -> list[str]:
@@ -246,29 +245,21 @@ class DatasetSource(Source):
         normalized.raise_first_error()
         return _LoadedRecord(record, file, header, normalized.annotations)
 
-    def _get_query(self, record: ImageRecord) -> str | None:
-        return record.query if self._dataset.labels.has_queries else None
-
-    def _build_request(self, loaded: _LoadedRecord) -> tuple[Boxes, tuple[str, ...]]:
-        """Return the ground truth and the categories of a record's prompt."""
+    def _build_target(self, loaded: _LoadedRecord, categories: tuple[str, ...] | None = None) -> Target:
+        """Return the request for `categories`, or by default for those that fit in the record's prompt."""
         labels = self._dataset.labels
-        label_count = len({annotation.label for annotation in loaded.annotations})
-        max_count = self._dataset.max_categories or max(DEFAULT_MAX_CATEGORIES, label_count)
-        categories = labels.sample_categories(loaded.record.id, loaded.annotations, max_count)
-        return labels.build_boxes(loaded.annotations, categories), categories
+        if categories is None:
+            label_count = len({annotation.label for annotation in loaded.annotations})
+            max_count = self._dataset.max_categories or max(DEFAULT_MAX_CATEGORIES, label_count)
+            categories = labels.sample_categories(loaded.record.id, loaded.annotations, max_count)
+        query = loaded.record.query if labels.has_queries else None
+        boxes = labels.build_boxes(loaded.annotations, categories)
+        query_type = loaded.record.query_type if query else ""
+        return Target(boxes, categories, query=query, query_type=query_type, has_captions=labels.has_captions)
 
     def _decode_sample(self, loaded: _LoadedRecord, max_side: int | None) -> Sample:
-        boxes, categories = self._build_request(loaded)
-        query = self._get_query(loaded.record)
-        return Sample(
-            id=loaded.record.id,
-            image=read_image(loaded.file, _get_image_name(loaded.record, loaded.file), max_side),
-            boxes=boxes,
-            categories=categories,
-            query=query,
-            query_type=loaded.record.query_type if query else "",
-            has_captions=self._dataset.labels.has_captions,
-        )
+        image = read_image(loaded.file, _get_image_name(loaded.record, loaded.file), max_side)
+        return Sample(loaded.record.id, image, **self._build_target(loaded).get_target_fields())
 
 
 def select_present_labels(name: str, defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

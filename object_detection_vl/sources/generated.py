@@ -57,16 +57,7 @@ class FacadeSource(Source):
     def __getitem__(self, index: int) -> Sample:
         rng = SceneRng.from_seed_sequence(create_seed_sequence(self._seed, self._split, index))
         facade = generate_facade(rng, self._config)
-        return Sample(
-            self.get_fingerprint(index).id,
-            facade.image,
-            facade.boxes,
-            facade.categories,
-            style=facade.style,
-            query=facade.query,
-            query_type=facade.query_type,
-            has_captions=self._config.queries == "captions",
-        )
+        return Sample(self.get_fingerprint(index).id, facade.image, style=facade.style, **facade.get_target_fields())
 
     @override
     def get_fingerprint(self, index: int) -> SampleFingerprint:

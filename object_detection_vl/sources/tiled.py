@@ -173,7 +173,7 @@ def apply_tiling(images: Source, tile_size: TileSize, image_size: int, *, is_tra
     chosen_size = choose_tile_size(images.get_tiling_reference(), image_size)
     if chosen_size is None:
         return images
-    if images[0].query:
+    if not images[0].may_be_tiled:
         images.warnings = [
             *images.warnings,
             f'The objects are small at {image_size} pixels, but a query such as "the leftmost one" cannot be answered '

@@ -50,7 +50,7 @@ def test_replay_scores_again_with_another_reward():
         evaluate_in_process(url, "-n", 3, "--env.taskset.difficulty", "hard", *weights)
     run_command("vf-replay", "outputs/run")
     assert read_rewards("run-replay") == read_rewards() and min(read_rewards()) < 0.6
-    run_command("vf-replay", "outputs/run", "-o", "outputs/strict", "--no-rich", "--taskset.task.reward", "strict")
+    run_command("vf-replay", "outputs/run", "-o", "outputs/strict", "--taskset.task.reward", "strict")
     assert read_rewards("strict") == pytest.approx([1] * 3)
     assert (
         write_report([Path("outputs/run"), Path("outputs/strict")], Path("report.html")).comparisons[0].reward is None

@@ -6,7 +6,7 @@ import pytest
 from object_detection_vl import Boxes
 from object_detection_vl.evaluation.dialect_mismatch import detect_dialect_mismatch, detect_range_mismatch
 from object_detection_vl.registries import DIALECTS
-from object_detection_vl.scoring import AnswerKey
+from support.keys import build_key
 from support.reference import jitter_boxes, sample_boxes
 
 SIZE = (640, 480)
@@ -18,7 +18,7 @@ def build_replies(read_as, written_as, written_size=SIZE):
     for _ in range(12):
         boxes = sample_boxes(rng, 5)
         reply = DIALECTS[written_as].format_answer(jitter_boxes(rng, boxes, 0.04), ["window"], written_size)
-        replies.append((AnswerKey(boxes.to_records(), ["window"], read_as, SIZE), reply))
+        replies.append((build_key(boxes.to_records(), ["window"], read_as, SIZE), reply))
     return replies
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from object_detection_vl.evaluation.records import Rollout, Run
 from object_detection_vl.evaluation.statistics import bootstrap_statistic, compute_statistics
-from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.scoring.error_analysis import ErrorType
+from support.keys import build_key
 
 RECORD = {"bbox_2d": [10, 10, 90, 90], "label": "window"}
 
@@ -15,7 +15,7 @@ def build_rollout(sample_id, ground_truth, predictions, **key_fields):
     return Rollout(
         sample_id,
         "",
-        key=AnswerKey(ground_truth, ["window"], "qwen3", (64, 64), **key_fields),
+        key=build_key(ground_truth, ["window"], "qwen3", (64, 64), **key_fields),
         reply=json.dumps(predictions),
     )
 

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from object_detection_vl import InputError, facades, open_source
+from object_detection_vl.core.target import Target
 from object_detection_vl.export import export_source
 from object_detection_vl.export.staging import write_resumable_dataset
 from object_detection_vl.formats.writer import ExportRecord
@@ -134,7 +135,7 @@ def test_directory_with_other_files_is_left_unchanged():
 
 
 def test_split_cannot_leave_output_directory():
-    records = [(ExportRecord("a", "../other", "a.png", SIZE, []), b"")]
+    records = [(ExportRecord("a", "../other", "a.png", SIZE, Target()), b"")]
     with pytest.raises(InputError, match=r"\.\./other"):
         write_resumable_dataset(Path("out"), "coco", {}, [], 1, lambda start: records)
 

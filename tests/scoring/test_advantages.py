@@ -6,11 +6,11 @@ import pytest
 from object_detection_vl import Boxes
 from object_detection_vl.config import RewardConfig
 from object_detection_vl.registries import DIALECTS, REWARDS
-from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.scoring.advantages import assign_token_advantages, compute_box_advantages, get_box_outcomes
+from support.keys import build_key
 
 GROUND_TRUTH = np.array([[left, top, left + 100, top + 100] for top in (100, 400) for left in (100, 400, 700)])
-KEY = AnswerKey(Boxes.from_xyxy(GROUND_TRUTH, ["window"] * 6).to_records(), ["window"], "qwen3", (640, 640))
+KEY = build_key(Boxes.from_xyxy(GROUND_TRUTH, ["window"] * 6).to_records(), ["window"], "qwen3", (640, 640))
 FALSE_BOX = np.array([100, 800, 200, 900])
 GROUP_COUNT = 40
 each_reward = pytest.mark.parametrize("reward", REWARDS)
@@ -87,9 +87,8 @@ def test_stopping_early_is_not_rewarded(reward):
 def assign_to_characters(rows, advantages, reply_advantage, coordinate_weight=0.0):
     reply = format_reply(rows)
     token_spans = [(index, index + 1) for index in range(len(reply))]
-    box_spans = KEY.score(reply).parse_result.find_spans()
     weights = {"reply_weight": 0.5, "coordinate_weight": coordinate_weight, "continuation_weight": 3.0}
-    return assign_token_advantages(reply, token_spans, box_spans, advantages, reply_advantage, **weights)
+    return assign_token_advantages(token_spans, KEY.score(reply), advantages, reply_advantage, **weights)
 
 
 def test_box_tokens_get_the_box_advantage_and_other_tokens_the_reply_advantage():
@@ -138,3 +137,13 @@ def test_identical_correct_replies_get_no_advantage():
 
 def test_group_without_boxes_has_empty_advantages():
     assert [advantages.coordinates.shape for advantages in compute_advantages([[], []])] == [(0, 4), (0, 4)]
+
+
+def test_coordinates_keep_their_credit_if_the_label_has_a_digit():
+    key = build_key([{"bbox_2d": [100, 100, 200, 200], "label": "car 2"}], ["car 2"], "qwen3", (64, 64))
+    replies = [key.format_answer().replace("200]", f"{bottom}]") for bottom in (230, 200)]
+    advantages = compute_box_advantages([get_box_outcomes(key.score(reply)) for reply in replies])[0]
+    spans = [(index, index + 1) for index in range(len(replies[0]))]
+    weights = {"reply_weight": 0, "coordinate_weight": 1, "continuation_weight": 0}
+    values = assign_token_advantages(spans, key.score(replies[0]), advantages, 0, **weights)
+    assert "".join(np.array(list(replies[0]))[values < advantages.boxes[0]]) == "230"

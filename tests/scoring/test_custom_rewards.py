@@ -7,7 +7,7 @@ import pytest
 from object_detection_vl import Boxes, parse, score
 from object_detection_vl.config import RewardConfig
 from object_detection_vl.errors import InputError, RewardError
-from object_detection_vl.scoring import AnswerKey
+from support import keys
 
 BOX = [10, 10, 200, 200]
 GROUND_TRUTH = Boxes.from_xyxy(BOX, ["window"])
@@ -20,7 +20,7 @@ def format_reply(*labels):
 
 
 def build_key(*labels, **fields):
-    return AnswerKey(json.loads(format_reply(*labels)), ["window"], "qwen3", (640, 480), **fields)
+    return keys.build_key(json.loads(format_reply(*labels)), ["window"], "qwen3", (640, 480), **fields)
 
 
 def test_callable_and_import_path_replace_the_geometry_reward():

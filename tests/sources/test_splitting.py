@@ -80,7 +80,9 @@ def get_original(source, index):
 
 
 def split_source(name, options, earlier=None):
-    split = split_off_validation(open_source(name, "train", **options), 4, earlier or SeenImages())
+    split = split_off_validation(
+        open_source(name, "train", **options), 4 + 8 * ("tiles" in name), earlier or SeenImages()
+    )
     return split, select_unseen_samples(open_source(name, "eval", **options), 30, split.image_filter)
 
 
@@ -193,6 +195,7 @@ def test_first_tiles_cover_many_images_and_all_their_rows():
 
 
 def test_every_split_has_the_same_automatic_tile_size():
+    Path("sheets").mkdir()
     write_sheet_dataset(Path("sheets/train"), side=150)
     write_sheet_dataset(Path("sheets/val"))
     sources = [open_model_source("sheets", split, PromptConfig(), {}) for split in ("train", "val")]

@@ -11,14 +11,14 @@ from object_detection_vl import InputError, open_source
 from object_detection_vl.baseline import serve_chat_completions
 from object_detection_vl.core.images import decode_data_url, read_image
 from object_detection_vl.export import export_source
-from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.trainers import ms_swift, trl, verl
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 from support.commands import ROOT
 from support.endpoints import evaluate_in_process, make_oracle_model, read_episodes, read_rewards
+from support.keys import build_key
 
 RECORD = {"bbox_2d": [10, 10, 90, 90], "label": "window"}
-ANSWER_KEY = AnswerKey([RECORD], ["window"], "qwen3", (64, 64)).to_json()
+ANSWER_KEY = build_key([RECORD], ["window"], "qwen3", (64, 64)).to_json()
 
 
 def score_with_each_adapter(reply, answer_key=ANSWER_KEY, **settings):
@@ -125,8 +125,8 @@ def test_each_epoch_covers_the_training_split_in_a_new_order():
 
 def test_rejected_example_is_replaced_with_an_unused_one():
     examples = ExampleDataset.open("facades", 10, image_size=256)
-    examples.is_accepted = lambda key: len(key.ground_truth) < 8
-    assert all(len(example.key.ground_truth) < 8 for example in examples)
+    examples.is_accepted = lambda key: len(key.boxes) < 8
+    assert all(len(example.key.boxes) < 8 for example in examples)
     assert len({example.sample.id for example in examples}) == 10
 
 

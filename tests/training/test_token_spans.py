@@ -9,8 +9,8 @@ from object_detection_vl.finetuning.config import GrpoOptions
 from object_detection_vl.finetuning.token_advantages import compute_token_advantages
 from object_detection_vl.models.codec import ChatCodec
 from object_detection_vl.registries import DIALECTS
-from object_detection_vl.scoring import AnswerKey
 from object_detection_vl.trainers.trl import Reward
+from support.keys import build_key
 
 LABEL = "fenêtre 窗"
 TRUE_BOX = f'{{"bbox_2d": [100, 100, 300, 300], "label": "{LABEL}"}}'
@@ -31,7 +31,7 @@ def compute_advantages(codec, completions, dialect="qwen3", coordinate_weight=0.
         "completion_mask": torch.nn.utils.rnn.pad_sequence(list(map(torch.ones_like, rows)), batch_first=True),
         "advantages": torch.zeros(len(rows)),
     }
-    keys = [AnswerKey(GROUND_TRUTH.to_records(), [LABEL], dialect, (64, 64)).to_json()] * len(rows)
+    keys = [build_key(GROUND_TRUTH.to_records(), [LABEL], dialect, (64, 64)).to_json()] * len(rows)
     options = GrpoOptions(coordinate_weight=coordinate_weight, continuation_weight=continuation_weight)
     return compute_token_advantages(batch, keys, codec, Reward(), len(rows), options)[0, : len(rows[0])]
 
@@ -49,7 +49,7 @@ def decode_selected(codec, token_ids, mask):
         (f'[{TRUE_BOX} {{"bbox_2d": "?"}} {FALSE_BOX},]', False),
         (f"<think>[{FALSE_BOX}]</think>[{TRUE_BOX}, {FALSE_BOX}]", False),
     ],
-    ids=["clean", "fenced", "truncated", "salvaged", "reasoning"],
+    ids=["clean", "fenced", "truncated", "unclean", "reasoning"],
 )
 @pytest.mark.parametrize("is_canonical", [True, False], ids=["canonical", "by_character"])
 def test_each_box_advantage_lands_on_that_box(codec, reply, is_truncated, is_canonical):
@@ -86,19 +86,19 @@ def test_coordinate_advantage_lands_on_the_inaccurate_coordinate(codec, dialect)
 
 
 def test_bytes_of_one_character_share_its_span(codec):
-    reply, spans = codec.decode_reply(codec.encode_answer("1窗2"))
-    assert reply == ("1窗2", False)
-    assert spans == [(0, 1), (1, 2), (1, 2), (1, 2), (2, 3)]
+    reply = codec.decode_reply(codec.encode_answer("1窗2"))
+    assert (reply.text, reply.truncated) == ("1窗2", False)
+    assert reply.token_spans == [(0, 1), (1, 2), (1, 2), (1, 2), (2, 3)]
 
 
 def test_reply_that_is_truncated_inside_a_character_decodes(codec):
-    reply, spans = codec.decode_reply(codec.encode_answer("1窗")[:2])
-    assert reply == ("1", True)
-    assert spans == [(0, 1), (1, 1)]
+    reply = codec.decode_reply(codec.encode_answer("1窗")[:2])
+    assert (reply.text, reply.truncated) == ("1", True)
+    assert reply.token_spans == [(0, 1), (1, 1)]
 
 
 def test_special_tokens_are_kept(codec):
-    assert codec.decode_reply(codec.encode_answer("<|vision_start|>1"))[0].text == "<|vision_start|>1"
+    assert codec.decode_reply(codec.encode_answer("<|vision_start|>1")).text == "<|vision_start|>1"
 
 
 def test_compact_dialect_costs_at_most_20_tokens_for_each_box(codec):
