@@ -15,7 +15,7 @@ GAP = 6
 
 def render_sample(style: str, index: int, camera: str = "mixed", *, with_boxes: bool = False) -> Image.Image:
     sample = open_source(style=style, camera=camera, categories=CATEGORIES)[index]
-    return draw_boxes(sample.image, sample.boxes, sample.categories) if with_boxes else sample.image
+    return draw_boxes(sample.image, sample.boxes) if with_boxes else sample.image
 
 
 def save_gallery(file_name: str, *rows: list[Image.Image]) -> None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from object_detection_vl.dialects import parse
     from object_detection_vl.environment import load_environment
     from object_detection_vl.errors import InputError
-    from object_detection_vl.inference.detector import detect
+    from object_detection_vl.inference.detector import Detector, detect
     from object_detection_vl.scoring import score
     from object_detection_vl.sources import open_source
 
@@ -27,6 +27,7 @@ for _name in _COMPONENTS:
 
 _MODULES_BY_NAME = _COMPONENTS | {
     "Boxes": "core.boxes",
+    "Detector": "inference.detector",
     "InputError": "errors",
     "Sample": "core.sample",
     "detect": "inference.detector",
@@ -42,6 +43,7 @@ __all__ = [
     "DetectionEnv",
     "DetectionHarness",
     "DetectionTaskset",
+    "Detector",
     "InputError",
     "Sample",
     "detect",

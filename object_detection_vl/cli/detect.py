@@ -1,13 +1,12 @@
 """`odvl detect`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from object_detection_vl.cli.output import print_lines
-from object_detection_vl.cli.parameters import WRITABLE_FORMAT_NAMES, Output, PromptOptions
+from object_detection_vl.cli.parameters import WRITABLE_FORMAT_NAMES, Output, PromptOptions, parse_extra_body
 from object_detection_vl.errors import InputError
 
 
@@ -19,10 +18,12 @@ def detect_objects(
     query: str | None = None,
     captions: bool | None = None,
     base_url: str | None = None,
-    run: Path | None = None,
+    run: str | None = None,
     output: Output = Path("detections"),
     format: Annotated[str | None, Parameter(help=f"Also write a dataset: {WRITABLE_FORMAT_NAMES}.")] = None,
     tile_size: int | Literal["none"] | None = None,
+    samples: int | None = None,
+    min_confidence: float | None = None,
     api_key_var: str | None = None,
     max_tokens: int | None = None,
     extra_body: str | None = None,
@@ -33,7 +34,7 @@ def detect_objects(
 
     Args:
         images: An image, a PDF, or a directory of them.
-        model: A training run or model directory to run in this process, or with --base-url the served model's name.
+        model: A run, a checkpoint, a model directory or a Hub ID, or with --base-url the served model's name.
         categories: The categories to detect. By default, those that the model was trained on.
         query: A referring expression, such as "the windows on the top floor", in place of --categories.
         captions: Request a description of each object in place of its category.
@@ -42,8 +43,10 @@ def detect_objects(
         output: The directory for detections.jsonl, counts.csv, the annotated images and any dataset.
         format: The format of the dataset.
         tile_size: Detect in overlapping tiles with this side, in pixels of the original image.
+        samples: Sample this many replies, and merge them by vote. The confidence is then the share of the votes.
+        min_confidence: Leave out the boxes below it. By default, the trained model's threshold.
         api_key_var: The environment variable that holds the endpoint's key. Without it, no key is sent.
-        max_tokens: The token limit of a reply. By default, the trained model's or the server's.
+        max_tokens: The token limit of a reply. By default, the trained model's.
         extra_body: A JSON object of additional request fields, such as {"chat_template_kwargs": {...}}.
         concurrency: The number of concurrent requests, or the batch size in this process.
         prompt: The prompt's settings.
@@ -52,10 +55,6 @@ def detect_objects(
     from object_detection_vl.inference.config import resolve_detect_config
 
     options = prompt.model_dump(exclude_unset=True) if prompt else {}
-    try:
-        options["extra_body"] = json.loads(extra_body) if extra_body else None
-    except ValueError as error:
-        raise InputError(f"--extra-body must be a JSON object, got {extra_body!r} ({error}).") from None
     config = resolve_detect_config(
         model=model,
         categories=categories,
@@ -64,6 +63,9 @@ def detect_objects(
         base_url=base_url,
         run=run,
         tile_size=tile_size,
+        samples=samples,
+        min_confidence=min_confidence,
+        extra_body=parse_extra_body(extra_body),
         api_key_var=api_key_var,
         max_tokens=max_tokens,
         concurrency=concurrency,

@@ -10,12 +10,14 @@ from cyclopts import App, Parameter, config
 from object_detection_vl.cli.check import check_source
 from object_detection_vl.cli.demo import run_demo
 from object_detection_vl.cli.detect import detect_objects
+from object_detection_vl.cli.evaluate import evaluate_detector
 from object_detection_vl.cli.export import export_dataset
 from object_detection_vl.cli.generate import generate_dataset
 from object_detection_vl.cli.merge import merge_model
 from object_detection_vl.cli.output import run_entry_point
 from object_detection_vl.cli.report import create_report
 from object_detection_vl.cli.train import train_model
+from object_detection_vl.utils.attributes import override_attributes
 from object_detection_vl.utils.files import read_toml
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -24,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "check": check_source,
     "export": export_dataset,
     "train": train_model,
+    "eval": evaluate_detector,
     "merge": merge_model,
     "detect": detect_objects,
     "report": create_report,
@@ -52,5 +55,6 @@ def run_command(arguments: list[str]) -> None:
         index = arguments.index("@")
         files.insert(0, arguments[index + 1])
         arguments = arguments[:index] + arguments[index + 2 :]
-    app.config = [config.Dict(read_toml(Path(file)), use_commands_as_keys=False, source=file) for file in files]
-    app(arguments)
+    sources = [config.Dict(read_toml(Path(file)), use_commands_as_keys=False, source=file) for file in files]
+    with override_attributes(app, config=sources):
+        app(arguments)

@@ -11,7 +11,7 @@ def create_report(runs: list[Path], *, output: Output = Path("report.html"), ove
     """Write one HTML page with the scores and errors of runs, and compare the runs.
 
     Args:
-        runs: Directories of vf-eval, vf-run, prime-rl eval or training runs. Later ones are compared with earlier ones.
+        runs: Directories of odvl eval, odvl train, vf-eval or prime-rl. Later ones are compared with earlier ones.
         output: The page to write.
         overwrite: Replace the page if it exists.
     """

@@ -1,6 +1,8 @@
 """`Sample`: an image with its ground truth, as every source returns it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import msgspec
 from PIL import Image
@@ -11,6 +13,13 @@ from object_detection_vl.core.target import Target
 
 PixelWindow = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
+
+
+class CocoIds(NamedTuple):
+    """How a detector's results name an image and its classes. A class that is not evaluated has the name `None`."""
+
+    image_id: int | str | None
+    class_names: Mapping[Any, str | None]
 
 
 class Tile(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,15 +1,18 @@
 """Draw boxes on images, and arrange such images in a contact sheet."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from object_detection_vl.core.boxes import Boxes
+from object_detection_vl.core.labels import normalize_label
 
-# The Okabe-Ito palette, which people with color vision deficiency can distinguish.
+# For plots: the Okabe-Ito palette, which people with color vision deficiency can distinguish.
 COLORS = ("#009e73", "#d55e00", "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#f0e442")
+_LIGHTNESSES = (28, 38, 48)
 CONTACT_SHEET_SAMPLE_COUNT = 12
 _CELL_SIZE = 480
 _CELL_MARGIN = 4
@@ -28,8 +31,17 @@ class Preview(NamedTuple):
     caption: str
 
 
-def draw_boxes(image: Image.Image, boxes: Boxes, categories: Sequence[str]) -> Image.Image:
-    """Return a copy of `image` with `boxes` drawn on it, colored by the index of their label in `categories`.
+def get_class_color(label: str) -> str:
+    """Return the color of a class. It depends on the name alone, so it is the same in every command and picture."""
+    hue_byte, lightness_byte = hashlib.sha256(normalize_label(label).encode(errors="replace")).digest()[:2]
+    channels = ImageColor.getrgb(
+        f"hsl({hue_byte * 360 // 256}, 90%, {_LIGHTNESSES[lightness_byte % len(_LIGHTNESSES)]}%)"
+    )
+    return f"#{bytes(channels).hex()}"
+
+
+def draw_boxes(image: Image.Image, boxes: Boxes) -> Image.Image:
+    """Return a copy of `image` with `boxes` drawn on it, each with its label and any confidence.
 
     Ignore regions are gray. With more than 12 boxes, only the first box of each label shows its text.
     """
@@ -40,14 +52,14 @@ def draw_boxes(image: Image.Image, boxes: Boxes, categories: Sequence[str]) -> I
     if boxes.ignored:
         for region in boxes.ignored.to_pixels(image.size).tolist():
             draw.rectangle(region, outline="gray", width=line_width)
-    labels = dict.fromkeys([*categories, *boxes.labels])
-    colors = {label: COLORS[index % len(COLORS)] for index, label in enumerate(labels)}
+    colors = {label: get_class_color(label) for label in boxes.labels}
     drawn_labels = set()
-    for box, label in zip(boxes.to_pixels(image.size).tolist(), boxes.labels):
+    for box, record in zip(boxes.to_pixels(image.size).tolist(), boxes.to_records()):
+        label = record["label"]
         draw.rectangle(box, outline=colors[label], width=line_width)
         if label not in drawn_labels or len(boxes) <= _MAX_FULLY_LABELED_BOXES:
             origin = (box[0], max(0, box[1] - 7 * line_width))
-            text = label[:_MAX_LABEL_LENGTH]
+            text = label[:_MAX_LABEL_LENGTH] + (f" {record['confidence']:.2f}" if "confidence" in record else "")
             draw.text(origin, text, colors[label], font, stroke_width=line_width, stroke_fill="white")
         drawn_labels.add(label)
     return image
@@ -60,12 +72,11 @@ def build_contact_sheet(previews: Sequence[Preview], column_count: int = 4) -> I
     row_height = _CELL_SIZE + _CAPTION_HEIGHT
     sheet = Image.new("RGB", (column_count * _CELL_SIZE, row_count * row_height), "#e8e8e8")
     draw = ImageDraw.Draw(sheet)
-    categories = sorted({label for _, boxes, _ in previews for label in boxes.labels}, reverse=True)
     max_side = _CELL_SIZE - 2 * _CELL_MARGIN
     for index, (image, boxes, caption) in enumerate(previews):
         left = index % column_count * _CELL_SIZE
         top = index // column_count * row_height
-        cell = draw_boxes(ImageOps.contain(image, (max_side, max_side), Image.Resampling.LANCZOS), boxes, categories)
+        cell = draw_boxes(ImageOps.contain(image, (max_side, max_side), Image.Resampling.LANCZOS), boxes)
         origin = (left + (_CELL_SIZE - cell.width) // 2, top + _CAPTION_HEIGHT + (_CELL_SIZE - cell.height) // 2)
         sheet.paste(cell, origin)
         draw.text((left + 6, top + 6), caption[-_MAX_CAPTION_LENGTH:], "black", ImageFont.load_default(13))

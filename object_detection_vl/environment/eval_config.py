@@ -14,8 +14,10 @@ from verifiers.v1.configs.client import PRIME_INFERENCE_HOST
 
 from object_detection_vl.environment.endpoint import check_explicit_endpoint
 from object_detection_vl.environment.env import DetectionEnvConfig
+from object_detection_vl.environment.run_settings import read_sampling_settings
 from object_detection_vl.environment.taskset import DetectionConfig
 from object_detection_vl.errors import InputError
+from object_detection_vl.models.saved_settings import read_saved_settings
 
 _UNSET_KEY_VARIABLE = "ODVL_NO_API_KEY"
 
@@ -60,6 +62,12 @@ def parse_eval_arguments(arguments: list[str]) -> EvalConfig:
             "Use vf-run for others."
         )
     check_explicit_endpoint(config.client)
+    run = config.env.taskset.run
+    if not run and Path(config.model).is_dir() and read_saved_settings(config.model):  # As in `vllm serve my-model`.
+        return parse_eval_arguments([*arguments, "--env.taskset.run", config.model])
+    if run:
+        given = config.sampling.model_dump(exclude_none=True)
+        config.sampling = type(config.sampling)(**read_sampling_settings(run) | given)
     if config.resume and not config.run_directory.is_dir():
         raise InputError(f"--resume found no run at {config.run_directory}. Give the run's --run.name and -o.")
     is_prime_endpoint = (urlparse(config.client.base_url).hostname or "").endswith(f".{PRIME_INFERENCE_HOST}")

@@ -46,6 +46,8 @@ def run_evaluation(config: EvalConfig) -> RunSummary:
         remaining[task.data.id, task.data.digest] += config.num_rollouts
         image_digests[task.data.id, task.data.digest] = task.data.image_digest
     episode_count = remaining.total()
+    if not episode_count and taskset.config.run:
+        raise InputError(f"The model of {taskset.config.run} was trained on every image of this split. Choose others.")
     dialect, reason = resolve_dialect(config.model, taskset.config.dialect)
     summary = RunSummary(warnings=list(taskset.source.warnings))
     summary.warnings.append(f"Dialect {dialect.name} ({reason}; --env.taskset.dialect sets it).")

@@ -5,19 +5,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Self, override
+from pathlib import Path
+from typing import Annotated, Any, Self, override
 
 import verifiers.v1 as vf
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 from verifiers.v1.configs.select import SelectConfig
 
 from object_detection_vl.config import DEFAULT_SOURCE, PromptConfig, SourceConfig
-from object_detection_vl.core.splits import EVALUATION, resolve_split
+from object_detection_vl.core.splits import EVALUATION, SPLIT_NAMES, resolve_split
 from object_detection_vl.environment.loader import ExampleLoader, open_loader
+from object_detection_vl.environment.run_settings import read_taskset_settings
 from object_detection_vl.environment.task import DetectionData, DetectionTask, DetectionTaskConfig
 from object_detection_vl.errors import InputError
 from object_detection_vl.evaluation.example import get_task_reference
+from object_detection_vl.models.saved_settings import resolve_model_path
 from object_detection_vl.sources import Source
+from object_detection_vl.sources.seen_images import ImageFilter, SeenImages
 
 DEFAULT_EVALUATION_TASK_COUNT = 100
 _CHECKED_TASK_COUNT = 500
@@ -41,6 +45,16 @@ class DetectionConfig(SourceConfig, PromptConfig, vf.TasksetConfig):
         None, description="A system message, or a .txt or .md file that contains it."
     )
     task: DetectionTaskConfig = DetectionTaskConfig()
+    run: str | None = None
+    """A training run or its model. It gives the defaults of these settings, and its training images are left out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit_run_settings(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not data.get("run"):
+            return data
+        given = {name: value for name, value in data.items() if value is not None}
+        return read_taskset_settings(given["run"], given) | given
 
 
 class ConfigurationExit(SystemExit, InputError):  # type: ignore[misc]  # noqa: N818
@@ -77,6 +91,12 @@ class DetectionTaskset(vf.Taskset[DetectionTask, DetectionConfig]):
         with _exit_on_input_error():
             return open_loader(self.source_spec)
 
+    @cached_property
+    def _seen_images(self) -> ImageFilter:
+        if not self.config.run or SPLIT_NAMES.get(self.config.split.lower()) == "train":
+            return ImageFilter()
+        return SeenImages.read(Path(resolve_model_path(self.config.run))).create_filter()
+
     @property
     def source(self) -> Source:
         """The open source."""
@@ -92,6 +112,8 @@ class DetectionTaskset(vf.Taskset[DetectionTask, DetectionConfig]):
         task_class = self.task_type()
         for index in self.source.iterate_evaluation_order():
             with _exit_on_input_error():
+                if self._seen_images.contains(self.source, index):
+                    continue
                 sample_id, digest = get_task_reference(self.source, index, self.config.image_size)
                 image_digest = self.source.get_image_digest(index)
             data = DetectionData(

@@ -9,13 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import zstandard
 
+from object_detection_vl.core.box_ops import COORDINATE_MAX, ImageSize, to_box_array
+from object_detection_vl.core.boxes import Boxes, BoxRecord
+from object_detection_vl.dialects import ParseIssue, ParseResult
 from object_detection_vl.errors import InputError
-from object_detection_vl.scoring import AnswerKey, Score
+from object_detection_vl.scoring import AnswerKey, Score, score
+from object_detection_vl.scoring.confidence import find_confident_boxes
 
 TRACES_FILE = "traces.jsonl"
 ROLLOUTS_SUFFIX = ".rollouts.jsonl"
+EVALUATION_FILE = f"eval{ROLLOUTS_SUFFIX}"
+"""The results of `odvl eval`."""
 CURVES_FILE = "curves.jsonl"
 VALIDATION_FILE = "validation.jsonl"
 SFT_DIRECTORY = "sft"
@@ -25,6 +32,39 @@ _PRIME_RL_TRACES_GLOB = "monitors/file/traces/stream/*.jsonl*"
 _BLOB_SCHEME = "vf-blob://"
 
 CurveRows = list[dict[str, Any]]
+
+
+class Detection(msgspec.Struct, omit_defaults=True):
+    """The objects that were derived from a rollout's replies, or that another detector found.
+
+    Attributes:
+        boxes: The records of every box on 0-1000, with any confidence. Another detector's may exceed that range.
+        original_size: The size of the original image, in pixels.
+        min_confidence: The boxes below it count only for mAP.
+        issues: Why a reply is not clean.
+        has_answer: Whether the model gave boxes or explicitly gave none.
+        reply_count: The number of replies that the boxes come from.
+        image_number: Orders the images as COCO's evaluation does, which breaks ties between scores by it.
+        seconds: The time that the image took.
+        token_count: The number of generated tokens.
+    """
+
+    boxes: list[BoxRecord]
+    original_size: ImageSize
+    min_confidence: float = 0.0
+    issues: list[str] = []
+    has_answer: bool = True
+    reply_count: int = 1
+    image_number: int | None = None
+    seconds: float | None = None
+    token_count: int | None = None
+
+    def get_boxes(self) -> Boxes:
+        """Return every box, clipped to the image."""
+        xyxy = to_box_array([box["bbox_2d"] for box in self.boxes]).clip(0, COORDINATE_MAX)
+        confidence = np.array([box.get("confidence", np.nan) for box in self.boxes])
+        labels = tuple(box["label"] for box in self.boxes)
+        return Boxes(xyxy, labels, confidence=None if np.isnan(confidence).all() else confidence)
 
 
 class Rollout(msgspec.Struct, omit_defaults=True):
@@ -46,6 +86,7 @@ class Rollout(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     prompt: str = ""
     sampling: dict[str, Any] = {}
+    detection: Detection | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.key, dict):
@@ -57,14 +98,28 @@ class Rollout(msgspec.Struct, omit_defaults=True):
         stored.key = self.key and self.key.to_dict()
         return msgspec.json.encode(stored) + b"\n"
 
+    @property
+    def has_whole_reply(self) -> bool:
+        """Whether `reply` is one reply to the whole sample, and not several joined ones or none."""
+        return self.detection is None or self.detection.reply_count == 1
+
     def get_key(self) -> AnswerKey:
         """Return the answer key of a rollout that did not fail."""
         assert self.key is not None
         return self.key
 
-    def rescore(self) -> Score:
-        """Parse and match the reply again, for its metrics. A stored reward function is never imported or run."""
-        return self.get_key().score(self.reply, truncated=self.truncated)
+    def rescore(self, *, with_all_boxes: bool = False) -> Score:
+        """Match the predictions again, for their metrics. A stored reward function is never imported or run."""
+        key = self.get_key()
+        detection = self.detection
+        if detection is None:
+            return key.score(self.reply, truncated=self.truncated)
+        boxes = detection.get_boxes()
+        if not with_all_boxes:
+            boxes = boxes.select(find_confident_boxes(boxes, detection.min_confidence))
+        issues = tuple(ParseIssue[name] for name in detection.issues)
+        parse_result = ParseResult(boxes, issues, self.truncated, has_empty_list=detection.has_answer and not boxes)
+        return score(parse_result, key.boxes, labels=key.label_comparison)
 
 
 @dataclass
@@ -86,8 +141,8 @@ class Run:
     truncated_line_count: int = 0
 
     @property
-    def is_training_evaluation(self) -> bool:
-        """Whether `odvl train` wrote the rollouts."""
+    def is_from_odvl(self) -> bool:
+        """Whether `odvl train` or `odvl eval` wrote the rollouts, and not verifiers."""
         return any(file.name.endswith(ROLLOUTS_SUFFIX) for file, _ in self.locations[:1])
 
     def iterate_images(self, indices: list[int]) -> Iterator[tuple[int, str]]:
@@ -106,7 +161,7 @@ def read_runs(path: Path) -> tuple[list[Run], dict[str, CurveRows]]:
     name = path.resolve().name
     if path.is_file():
         return [_read_run(path.resolve().parent.name if name == TRACES_FILE else name, [path])], {}
-    trace_files = list(path.glob(TRACES_FILE)) or sorted(path.glob(_PRIME_RL_TRACES_GLOB))
+    trace_files = [*path.glob(TRACES_FILE), *path.glob(EVALUATION_FILE)] or sorted(path.glob(_PRIME_RL_TRACES_GLOB))
     if trace_files:
         return [_read_run(name, trace_files)], {}
     stage_files = sorted(path.glob(f"*{ROLLOUTS_SUFFIX}"), key=_get_stage_order)

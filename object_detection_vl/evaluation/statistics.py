@@ -6,12 +6,16 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from object_detection_vl.core.box_ops import FloatArray, compute_areas
 from object_detection_vl.core.labels import normalize_label
+from object_detection_vl.evaluation.class_confusion import NOT_REQUESTED, ConstantBoxFinder, count_confusions
+from object_detection_vl.evaluation.coco_metrics import CocoMetrics, compute_rollout_metrics
 from object_detection_vl.evaluation.dialect_mismatch import DialectMismatch, detect_dialect_mismatch
 from object_detection_vl.evaluation.records import Rollout, Run
 from object_detection_vl.evaluation.whole_images import TileMerger
@@ -58,6 +62,10 @@ class RunStatistics:
         reward: The mean reward, or `None` without rollouts.
         f1: The pooled F1, or `None` without rollouts.
         dialect_mismatch: Set if the replies fit another coordinate space.
+        true_positives_50_95: The weighted true positives, averaged over the IoU thresholds from 0.5 to 0.95.
+        confusion: The weighted number of boxes with each pair of a true and a predicted class.
+        constant_boxes: Finds a box that every sample gets.
+        coco: COCO's metrics, or `None` without rollouts or if the labels are free text.
     """
 
     run: Run
@@ -72,6 +80,32 @@ class RunStatistics:
     reward: ConfidenceInterval | None = None
     f1: ConfidenceInterval | None = None
     dialect_mismatch: DialectMismatch | None = None
+    true_positives_50_95: float = 0.0
+    confusion: defaultdict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
+    constant_boxes: ConstantBoxFinder = field(default_factory=ConstantBoxFinder)
+    coco: CocoMetrics | None = None
+
+    @property
+    def f1_50_95(self) -> float:
+        """The pooled F1, averaged over the IoU thresholds from 0.5 to 0.95."""
+        return self.counts._replace(true_positives=self.true_positives_50_95).f1
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean F1 of the classes that have ground truth, in which a rare class counts as much as a common one."""
+        scores = [counts.f1 for counts in self.groups["class"].values() if counts.ground_truth]
+        return fmean(scores) if scores else self.counts.f1
+
+    @cached_property
+    def has_confidence(self) -> bool:
+        """Whether any prediction has a confidence, without which mAP ranks boxes in the order written."""
+        detections = filter(None, (rollout.detection for rollout in self.run.rollouts))
+        return any("confidence" in box for detection in detections for box in detection.boxes)
+
+    def compute_mean_cost(self, name: Literal["seconds", "token_count"]) -> float | None:
+        """Return the mean time or number of tokens for an image, or `None` if the run did not record it."""
+        values = [getattr(rollout.detection, name, None) for rollout in self.run.rollouts]
+        return fmean(known) if (known := [value for value in values if value is not None]) else None
 
     def get_f1_loss(self, error_type: ErrorType) -> float:
         """Return the part of 1 - F1 that `error_type` causes."""
@@ -100,6 +134,15 @@ class Comparison:
     f1_gains: dict[SampleKey, float]
     f1: ConfidenceInterval
     reward: ConfidenceInterval | None
+
+    @cached_property
+    def map_values(self) -> tuple[float, float] | None:
+        """The mAP at 0.5:0.95 of both runs on their shared samples, if it is defined."""
+        before, after = (
+            compute_rollout_metrics([item for item in side.run.rollouts if (item.id, item.digest) in self.f1_gains])
+            for side in (self.before, self.after)
+        )
+        return (before.map_50_95, after.map_50_95) if before and after else None
 
     @property
     def significance(self) -> str:
@@ -134,8 +177,9 @@ def compute_statistics(run: Run) -> RunStatistics:
         statistics.f1 = bootstrap_statistic(means[:, _COUNT_COLUMNS], _pool_f1)
         first_rollouts = (run.rollouts[indices[0]] for indices in statistics.rollouts_by_sample.values())
         statistics.dialect_mismatch = detect_dialect_mismatch(
-            (rollout.get_key(), rollout.reply) for rollout in first_rollouts
+            (rollout.get_key(), rollout.reply) for rollout in first_rollouts if rollout.has_whole_reply
         )
+        statistics.coco = compute_rollout_metrics(run.rollouts)
     return statistics
 
 
@@ -179,6 +223,14 @@ def _add_rollout(statistics: RunStatistics, rollout: Rollout, weight: float) -> 
     statistics.rollout_counts.append(counts)
     statistics.rollout_f1.append(counts.f1 if any(counts) else float(result.parse_result.has_answer))
     statistics.clean_fraction += result.parse_result.clean / len(statistics.run.rollouts)
+    statistics.true_positives_50_95 += (
+        weight * result.metrics["f1_50_95"] * (counts.predictions + counts.ground_truth) / 2
+    )
+    if rollout is statistics.run.rollouts[statistics.rollouts_by_sample[rollout.id, rollout.digest][0]]:
+        statistics.constant_boxes.add_sample(result.overlap.predictions, result.overlap.ground_truth)
+    if key.label_comparison == "equality":
+        for classes, count in count_confusions(result, key.categories).items():
+            statistics.confusion[classes] += weight * count
     statistics.tiles.add_tile(key, result.parse_result.boxes)
     for error_type, count in Counter(filter(None, analysis.predictions + analysis.ground_truth)).items():
         statistics.error_counts[error_type] += weight * count
@@ -203,12 +255,14 @@ def _add_boxes(
         (result.overlap.ground_truth, analysis.ground_truth, DetectionCounts(0, 0, 1), DetectionCounts(1, 1, 1)),
         (result.overlap.predictions, analysis.predictions, DetectionCounts(0, 1, 0), None),
     ):
-        sizes = np.sqrt(compute_areas(boxes.to_pixels(key.image_size))).tolist()
+        sizes = np.sqrt(
+            compute_areas(boxes.to_pixels(rollout.detection.original_size if rollout.detection else key.image_size))
+        ).tolist()
         for error_type, label, size in zip(error_types, boxes.labels, sizes):
             if counts := error_counts if error_type else match_counts:
                 box_counts["object size", _find_bin(SIZE_BINS, size), counts] += 1
                 if key.label_comparison == "equality":
-                    box_counts["class", categories.get(normalize_label(label), "(not requested)"), counts] += 1
+                    box_counts["class", categories.get(normalize_label(label), NOT_REQUESTED), counts] += 1
     for (grouping, name, counts), box_count in box_counts.items():
         statistics.add_to_group(grouping, name, counts, weight * box_count)
 

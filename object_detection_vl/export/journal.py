@@ -40,6 +40,7 @@ class Journal:
         self._labels = dict.fromkeys(categories)
         self._has_ignore_regions = False
         self._has_queries = False
+        self._has_confidence = False
         for record in recover_records(directory):
             self.add_record(record)
 
@@ -51,6 +52,7 @@ class Journal:
         self._splits[record.split] = None
         self._labels.update(dict.fromkeys(box["label"] for box in record.records))
         self._has_ignore_regions |= any(box.get("ignore") for box in record.records)
+        self._has_confidence |= record.target.boxes.confidence is not None
         self._has_queries |= bool(record.target.query)
 
     def assign_file_name(self, record: ExportRecord) -> None:
@@ -75,6 +77,7 @@ class Journal:
             iterate_records=self._iterate_records,
             has_ignore_regions=self._has_ignore_regions,
             has_queries=self._has_queries,
+            has_confidence=self._has_confidence,
         )
 
     def _iterate_records(self, split: str) -> Iterator[ExportRecord]:

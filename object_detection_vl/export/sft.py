@@ -12,6 +12,12 @@ from object_detection_vl.formats.writer import DatasetWriter, ExportRecord
 
 SUPPORTS_IGNORE_REGIONS = True
 SUPPORTS_QUERIES = True
+_SHAREGPT_LAYOUT = {
+    "formatting": "sharegpt",
+    "columns": {"messages": "messages", "images": "images"},
+    "tags": {f"{name}_tag": name for name in ("role", "content", "user", "assistant", "system")},
+}
+"""How LLaMA-Factory's `dataset_info.json` describes the rows."""
 
 
 def encode_conversation(sample: Sample, split: str, config: PromptConfig) -> EncodedRecord:
@@ -37,5 +43,10 @@ def write_dataset(writer: DatasetWriter) -> None:
             for record in writer.iterate_records(split):
                 columns = record.columns or {}
                 image = writer.move_image(record, join("images", split))
-                row = {"messages": columns["messages"], "images": [image], "solution": columns["solution"]}
+                path = str(writer.root.resolve() / image)  # ms-swift reads a relative path from its own directory.
+                row = {"messages": columns["messages"], "images": [path], "solution": columns["solution"]}
                 stream.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
+    datasets = {
+        split or "data": {"file_name": f"{split or 'data'}.jsonl", **_SHAREGPT_LAYOUT} for split in writer.splits
+    }
+    writer.write_text("dataset_info.json", json.dumps(datasets, indent=2) + "\n")

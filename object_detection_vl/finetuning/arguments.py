@@ -31,6 +31,7 @@ _UNSUPPORTED_SETTINGS = {
     r"use_cpu": "Use --device.",
     r"use_vllm|vllm_mode|vllm_server_(?:base_url|host|port)": "Use --generation and --server-url.",
     r"reward_weights": "Use --format-weight and --geometry-weight.",
+    r"hub_strategy|hub_always_push|hub_revision": "Only the finished model is uploaded.",
     r"hub_token": "It would be stored with the run. Use `hf auth login`, or set HF_TOKEN.",
 }
 """The fields of TRL's configs that this trainer overrides or never reads, with what to do instead."""
@@ -125,6 +126,6 @@ def _build_arguments(config_class: Any, stage: Stage, options: StageOptions, def
     try:
         field_types = get_type_hints(config_class)
         values |= {name: TypeAdapter(field_types[name]).validate_python(value) for name, value in extras.items()}
-        return config_class(**defaults | values)
+        return config_class(**defaults | values | {"push_to_hub": False})  # `hub_upload` uploads the finished model.
     except ValueError as error:
         raise InputError(f"A --{stage} setting is invalid: {error}") from None

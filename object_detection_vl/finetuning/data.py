@@ -45,6 +45,12 @@ class RunData:
     seen_images: SeenImages
     warnings: list[str]
 
+    @property
+    def is_augmented(self) -> bool:
+        """Whether any training sample is augmented."""
+        has_finite_data = any(images.length for images in self.training.source.list_image_sources())
+        return bool(self.training.transform) and (self.training.transforms_generated or has_finite_data)
+
     def get_inference_tile_size(self) -> int | None:
         """Return the tile size for new images: that of the user's own data, unless its parts disagree."""
         parts = self.sources[0].list_parts()

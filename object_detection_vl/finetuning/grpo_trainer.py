@@ -70,8 +70,11 @@ class DetectionGRPOTrainer(ParentBoundWorkers, GRPOTrainer):
             self._patch_sampler()
             set_seed(self.args.seed + self.accelerator.process_index)  # vLLM seeded the process with its rank.
 
-    def generate_replies(self, prompts: Iterable[Prompt], max_tokens: int | None) -> Iterator[Reply]:
+    def generate_replies(
+        self, prompts: Iterable[Prompt], max_tokens: int | None, sample_count: int = 1
+    ) -> Iterator[Reply]:
         """Implement `Backend` with vLLM and the current weights. Every process must call this."""
+        assert sample_count == 1, "Validation is greedy."
         sampler = self.vllm_generation
         sampler.sync_weights()
         self._last_loaded_step = -1

@@ -20,14 +20,11 @@ def describe_plan(plan: RunPlan) -> str:
     data = plan.data
     training = data.training
     training_size = "an infinite source" if training.source.length is None else f"{len(training)} samples"
-    is_augmented = training.transform and (
-        training.transforms_generated or any(images.length for images in training.source.list_image_sources())
-    )
     lines = [
         *data.warnings,
         f"Model: {config.model}, {plan.architecture.num_parameters():,} parameters, on {plan.sft_arguments.device}, "
         f"dialect {config.dialect}.",
-        f"Data: {training_size} for training{', augmented' if is_augmented else ''}; "
+        f"Data: {training_size} for training{', augmented' if data.is_augmented else ''}; "
         f"{len(data.validation or ())} for validation; {sum(map(len, data.evaluations.values()))} for evaluation.",
         f"Replies may have {plan.max_tokens} tokens. The longest answer has {plan.answer_lengths.longest}.",
     ]

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -16,6 +17,7 @@ from peft import PeftModel
 from transformers import PrinterCallback, ProcessorMixin, ProgressCallback, TrainerCallback, set_seed
 
 from object_detection_vl.errors import InputError, format_names
+from object_detection_vl.evaluation.calibration import fit_confidence_settings
 from object_detection_vl.evaluation.records import CURVES_FILE, ROLLOUTS_SUFFIX, SFT_DIRECTORY
 from object_detection_vl.finetuning.arguments import is_sharded
 from object_detection_vl.finetuning.callbacks import CheckpointAnnotator, CurveWriter, TiedGroupsGuard
@@ -23,6 +25,7 @@ from object_detection_vl.finetuning.checkpoint_selection import BEST_WEIGHTS_FIL
 from object_detection_vl.finetuning.config import Stage, TrainConfig
 from object_detection_vl.finetuning.feature_cache import cache_vision_features
 from object_detection_vl.finetuning.grpo_trainer import DetectionGRPOTrainer
+from object_detection_vl.finetuning.hub_upload import prepare_upload, upload_model
 from object_detection_vl.finetuning.lora import add_adapter
 from object_detection_vl.finetuning.plan import RunPlan, build_plan
 from object_detection_vl.finetuning.plan_summary import describe_plan
@@ -99,6 +102,7 @@ def train(
     is_main_process = PartialState().is_main_process
     with explain_full_disk(output_directory), lock_directory(output_directory) if is_main_process else nullcontext():
         prepare_run_directory(output_directory, plan.identity, model_settings)
+        repository = prepare_upload(plan) if is_main_process else None
         model_path = plan.model_path
         for stage in plan.config.stages:
             is_last = stage == plan.config.stages[-1]
@@ -109,6 +113,8 @@ def train(
                 torch.cuda.empty_cache()
             model_path = str(model_directory)
         mark_run_finished(output_directory, plan.identity, model_settings)
+        if repository:
+            upload_model(result.model_directory, repository)
     return result
 
 
@@ -121,9 +127,8 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     model = _load_policy(plan, model_path, arguments.device)
     with _keep_trainable_weights(model):
         trainer = _build_sft_trainer(plan, model) if stage == "sft" else _build_grpo_trainer(plan, model)
-    backend: Backend = LocalBackend(model, plan.codec, config.eval_batch_size)
-    if isinstance(trainer, DetectionGRPOTrainer) and trainer.use_vllm:
-        backend = trainer
+    local_backend = LocalBackend(model, plan.codec, config.eval_batch_size)
+    backend: Backend = trainer if isinstance(trainer, DetectionGRPOTrainer) and trainer.use_vllm else local_backend
     evaluator = Evaluator(config, backend, plan.max_tokens)
 
     trainer.remove_callback(ProgressCallback)
@@ -140,11 +145,15 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
         _write_evaluations(plan, evaluator, "before")
     trainer.train(resume_from_checkpoint=find_last_checkpoint(stage_directory))
     _write_evaluations(plan, evaluator, "after" if stage == config.stages[-1] else stage)
+    confidence_settings = {}
+    if plan.data.validation and stage == config.stages[-1]:
+        local_evaluator = replace(evaluator, backend=local_backend)
+        confidence_settings = fit_confidence_settings(local_evaluator.collect_rollouts(plan.data.validation))
     temporary_directory = model_directory.with_name(f".{MODEL_DIRECTORY}")
     trainer.save_model(str(temporary_directory))
     if PartialState().is_main_process:
         shutil.rmtree(temporary_directory / "ref", ignore_errors=True)  # TRL's frozen copy for the KL penalty.
-        save_trained_model(plan, temporary_directory)
+        save_trained_model(plan, temporary_directory, confidence_settings)
         temporary_directory.rename(model_directory)
         (stage_directory / BEST_WEIGHTS_FILE).unlink(missing_ok=True)
     PartialState().wait_for_everyone()

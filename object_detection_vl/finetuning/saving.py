@@ -1,18 +1,18 @@
 """Write the inference settings and the model card beside a trained model's weights."""
 
-import json
+import shutil
 from pathlib import Path
 from typing import Any
 
-import yaml
+from transformers import GenerationConfig
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from object_detection_vl.config import PromptConfig, SourceConfig
-from object_detection_vl.evaluation.records import VALIDATION_FILE, describe_validation, read_runs, read_stage_curves
-from object_detection_vl.evaluation.statistics import format_ratio
+from object_detection_vl.finetuning.model_card import format_model_card
 from object_detection_vl.finetuning.plan import RunPlan
-from object_detection_vl.models.saved_settings import format_source_name, get_base_model_path
-from object_detection_vl.scoring.metrics import sum_counts
-from object_detection_vl.utils.manifest import write_manifest
+from object_detection_vl.models.codec import ChatCodec
+from object_detection_vl.models.saved_settings import format_source_name
+from object_detection_vl.utils.manifest import MANIFEST_FILE, write_manifest
 
 MODEL_CARD_FILE = "README.md"
 
@@ -39,58 +39,31 @@ def build_model_settings(plan: RunPlan) -> dict[str, Any]:
     }
 
 
-def write_model_settings(plan: RunPlan, directory: Path) -> None:
+def write_model_settings(plan: RunPlan, directory: Path, **further_settings: Any) -> None:
     """Add the settings and the digests of the training images to `directory`, which holds weights of the run."""
-    write_manifest(directory, "model", build_model_settings(plan))
+    write_manifest(directory, "model", build_model_settings(plan) | further_settings)
     plan.data.seen_images.write(directory)
 
 
-def save_trained_model(plan: RunPlan, directory: Path) -> None:
+def save_trained_model(plan: RunPlan, directory: Path, confidence_settings: dict[str, Any]) -> None:
     """Add the settings and a model card to `directory`, which holds the weights."""
-    write_model_settings(plan, directory)
-    (directory / MODEL_CARD_FILE).write_text(_format_model_card(plan), encoding="utf-8")
+    write_model_settings(plan, directory, **confidence_settings)
+    card = format_model_card(plan, build_model_settings(plan) | confidence_settings)
+    (directory / MODEL_CARD_FILE).write_text(card, encoding="utf-8")
+    if (directory / GENERATION_CONFIG_NAME).exists():
+        build_generation_config(plan.codec).save_pretrained(directory)
+    make_weights_readable(directory)
 
 
-def _format_model_card(plan: RunPlan) -> str:
-    config = plan.config
-    base_model = get_base_model_path(plan.model_path) or plan.model_path
-    metadata = {"pipeline_tag": "image-text-to-text", "tags": ["object-detection", "object-detection-vl"]}
-    if not Path(base_model).exists():
-        metadata["base_model"] = base_model
-    rows = []
-    for run in read_runs(plan.output_directory)[0]:
-        counts = sum_counts(rollout.rescore().counts for rollout in run.rollouts)
-        name = run.name.rpartition(": ")[2]
-        scores = " | ".join(map(format_ratio, (counts.precision, counts.recall, counts.f1)))
-        rows.append(f"| {name} | {len(run.rollouts)} | {scores} |")
-    training = plan.data.training
-    summary = {
-        "base model": config.model,
-        "method": config.method,
-        "source": config.source,
-        "training samples": "infinite" if training.source.length is None else len(training),
-        "example prompt": training[0].prompt.text,
-    }
-    lines = [
-        f"---\n{yaml.safe_dump(metadata)}---\n",
-        "# Object detector\n",
-        "A vision-language model fine-tuned with object-detection-vl. Run it with `odvl detect IMAGES -m DIRECTORY`.\n",
-        "## Data\n",
-        _format_json_block(summary),
-        "## Scores\n",
-        "Greedy decoding on held-out samples, pooled at IoU 0.5.\n",
-        "| Evaluation | Samples | Precision | Recall | F1 |\n| --- | --- | --- | --- | --- |",
-        *rows,
-        *(
-            f"\n{describe_validation(*item)}"
-            for item in read_stage_curves(plan.output_directory, VALIDATION_FILE).items()
-        ),
-        "\n## Settings\n",
-        _format_json_block(plan.identity.settings),
-    ]
-    return "\n".join(lines)
+def build_generation_config(codec: ChatCodec) -> GenerationConfig:
+    """Return the decoding settings that the model was scored with, which transformers and vLLM apply by default."""
+    pad_token_id = codec.processor.tokenizer.pad_token_id
+    return GenerationConfig(
+        do_sample=False, repetition_penalty=1.0, eos_token_id=codec.stop_token_ids, pad_token_id=pad_token_id
+    )
 
 
-def _format_json_block(value: object) -> str:
-    """Return a fenced block. JSON escapes line breaks, so no value can close the fence."""
-    return f"```json\n{json.dumps(value, indent=2, ensure_ascii=False)}\n```\n"
+def make_weights_readable(directory: Path) -> None:
+    """Give the weights the mode of other new files. safetensors lets only their owner read them."""
+    for file in directory.glob("*.safetensors"):
+        shutil.copymode(directory / MANIFEST_FILE, file)

@@ -9,9 +9,10 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from object_detection_vl.evaluation.example import get_task_reference
-from object_detection_vl.evaluation.records import Rollout
+from object_detection_vl.evaluation.records import Detection, Rollout
 from object_detection_vl.finetuning.config import TrainConfig
 from object_detection_vl.models.backend import Backend, Reply
+from object_detection_vl.scoring.confidence import add_confidence
 from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 from object_detection_vl.utils.files import write_atomic
@@ -59,16 +60,28 @@ class Evaluator:
 
     def _build_rollout(self, examples: ExampleDataset, index: int, reply: Reply) -> Rollout:
         example = examples[index]
+        result = example.key.score(reply.text, self.config, truncated=reply.truncated)
+        parsed = result.parse_result
+        source_index = examples.locate_sample(index)
+        is_reduced = examples.source.may_exceed_image_size
+        detection = Detection(
+            add_confidence(parsed, reply.token_spans, reply.logprobs).to_records(),
+            examples.source.get_layout(source_index).image_size if is_reduced else example.sample.image.size,
+            issues=[issue.name for issue in parsed.issues],
+            has_answer=parsed.has_answer,
+            token_count=reply.token_count,
+        )
         return Rollout(
-            *get_task_reference(examples.source, examples.locate_sample(index), self.config.image_size),
+            *get_task_reference(examples.source, source_index, self.config.image_size),
             model=self.config.model,
             key=example.key,
             reply=reply.text,
-            reward=example.key.score(reply.text, self.config, truncated=reply.truncated).total,
+            reward=result.total,
             reward_settings=self.config.get_reward_options(),
-            truncated=reply.truncated,
+            truncated=parsed.truncated,
             style=example.sample.style,
             image=example.prompt.image_url,
             prompt="\n\n".join(filter(None, [example.prompt.system_prompt, example.prompt.text])),
             sampling={"temperature": 0.0, "max_tokens": self.max_tokens},
+            detection=detection,
         )

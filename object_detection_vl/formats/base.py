@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_check
 
 from object_detection_vl.core.box_ops import BoxLayout, ImageSize
 from object_detection_vl.core.images import ImageFile
+from object_detection_vl.core.sample import CocoIds
 from object_detection_vl.core.splits import compute_group_key
 from object_detection_vl.errors import InputError
 from object_detection_vl.formats.issues import Issue, IssueCode
@@ -98,6 +99,7 @@ class DatasetIndex:
         has_captions: Whether the dataset declares its labels to be free text.
         has_exported_holdout: Whether the splits are the hold-out that `odvl export` wrote for an unsplit dataset.
         get_original_name: Returns a stable name for the image at an index, where `ids` are not stable.
+        get_coco_ids: Returns the IDs that a COCO file gives to the image at an index and to its classes.
     """
 
     ids: list[str]
@@ -115,6 +117,7 @@ class DatasetIndex:
     has_captions: bool = False
     has_exported_holdout: bool = False
     get_original_name: Callable[[int], str] | None = None
+    get_coco_ids: Callable[[int], CocoIds] | None = None
 
     @classmethod
     def from_records(

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from object_detection_vl.core.box_ops import parse_coordinates
+from object_detection_vl.core.sample import CocoIds
 from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.formats.base import (
     Annotation,
@@ -28,7 +29,7 @@ from object_detection_vl.formats.geometry import compute_polygon_bounds
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
 from object_detection_vl.formats.label_columns import append_page
 from object_detection_vl.formats.values import parse_number
-from object_detection_vl.formats.writer import DatasetWriter, write_json_array
+from object_detection_vl.formats.writer import DatasetWriter, get_score_field, write_json_array
 from object_detection_vl.utils.files import decode_json
 
 SUPPORTS_IGNORE_REGIONS = True
@@ -190,6 +191,11 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
         file_index = bisect_right(starts, index) - 1
         return files[file_index].get_record(index - starts[file_index])
 
+    def get_coco_ids(index: int) -> CocoIds:
+        file_index = bisect_right(starts, index) - 1
+        file = files[file_index]
+        return CocoIds(file.images[index - starts[file_index]].id, file.class_names)
+
     box_format = resolve_box_format(options.box_format, "xywh", starts[-1], get_raw_record, files[0].name)
     return DatasetIndex(
         ids=[image_id for file in files for image_id in file.ids],
@@ -203,6 +209,7 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
         annotation_suffix=".json",
         crowd_labels=set() if directory.manifest else _find_crowd_labels(files),
         has_queries=any(file.has_queries for file in files),
+        get_coco_ids=get_coco_ids,
     )
 
 
@@ -316,4 +323,5 @@ def _iterate_annotations(writer: DatasetWriter, split: str) -> Iterator[dict[str
                 "bbox": [round(value, 3) for value in coordinates],
                 "area": round(coordinates[2] * coordinates[3], 3),
                 "iscrowd": int(bool(box.get("ignore"))),
+                **get_score_field(box),
             }

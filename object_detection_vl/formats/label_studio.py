@@ -23,7 +23,7 @@ from object_detection_vl.formats.directory import IMAGE_FILE_SUFFIXES, DatasetDi
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
 from object_detection_vl.formats.label_columns import get_query
 from object_detection_vl.formats.label_studio_regions import Region, merge_minimal_results, merge_results, parse_region
-from object_detection_vl.formats.writer import DatasetWriter, ExportRecord, write_json_array
+from object_detection_vl.formats.writer import DatasetWriter, ExportRecord, get_score_field, write_json_array
 from object_detection_vl.utils.files import decode_json
 
 SUPPORTS_IGNORE_REGIONS = True
@@ -195,10 +195,12 @@ def _build_task(writer: DatasetWriter, record: ExportRecord) -> _Task:
             "image_rotation": 0,
             "value": {"x": x, "y": y, "width": width, "height": height, "rotation": 0, "rectanglelabels": [label]},
         }
-        results.append(result)
+        results.append(result | get_score_field(box))
     data = {"image": _LOCAL_FILES_PREFIX + quote(writer.move_image(record, join("images", record.split)))}
     if record.split:
         data["split"] = record.split
     if writer.has_queries:
         data |= {"query": ""} | record.query_fields
-    return {"data": data, "predictions": [{"model_version": "object-detection-vl", "result": results}]}
+    scores = [box["confidence"] for box in record.records if "confidence" in box]
+    task_score = {"score": min(scores)} if scores else {}  # Label Studio can sort the tasks by it.
+    return {"data": data, "predictions": [{"model_version": "object-detection-vl", "result": results, **task_score}]}

@@ -113,6 +113,8 @@ def _build_schema(writer: DatasetWriter) -> Any:
     box = {"bbox_2d": List(Value("float64")), "label": Value("string")}
     if writer.has_ignore_regions:
         box["ignore"] = Value("bool")
+    if writer.has_confidence:
+        box["confidence"] = Value("float64")
     features = {"id": Value("string"), "image": Image(), "ground_truth": List(box)}
     if writer.has_queries:
         features |= {"query": Value("string"), "query_type": Value("string")}

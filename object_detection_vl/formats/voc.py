@@ -23,7 +23,7 @@ from object_detection_vl.formats.image_names import normalize_path_case
 from object_detection_vl.formats.issues import Issue, IssueCode
 from object_detection_vl.formats.text_files import parse_xml
 from object_detection_vl.formats.values import parse_flag, parse_image_size, parse_number
-from object_detection_vl.formats.writer import DatasetWriter, ExportRecord
+from object_detection_vl.formats.writer import DatasetWriter, ExportRecord, get_score_field
 
 SUPPORTS_IGNORE_REGIONS = True
 SUPPORTS_QUERIES = False
@@ -182,6 +182,7 @@ def _format_xml(record: ExportRecord) -> str:
     _add_children(SubElement(root, "size"), width=width, height=height, depth=3)
     for box, (x1, y1, x2, y2) in record.iterate_boxes(record.size):
         element = _add_children(SubElement(root, "object"), name=box["label"], difficult=int(bool(box.get("ignore"))))
+        _add_children(element, **get_score_field(box, "confidence"))
         left = min(round(x1) + 1, width)
         top = min(round(y1) + 1, height)
         right = max(left, round(x2))

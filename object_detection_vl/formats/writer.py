@@ -74,6 +74,11 @@ class ExportRecord:
         return zip(self.records, convert_from_xyxy(corners, layout).tolist())
 
 
+def get_score_field(box: BoxRecord, name: str = "score") -> dict[str, float]:
+    """Return the confidence of `box` under a format's `name` for it, or nothing if it has none."""
+    return {name: box["confidence"]} if "confidence" in box else {}
+
+
 def get_staged_path(root: Path, record: ExportRecord) -> Path:
     """Return the path of a record's image until the format's writer moves it."""
     return root / STAGING_DIRECTORY / f"{record.split}-{record.name}.part"
@@ -90,6 +95,7 @@ class DatasetWriter:
         iterate_records: Yields the records of one split from disk, so that memory use is constant.
         has_ignore_regions: Whether any record has one.
         has_queries: Whether any record has one.
+        has_confidence: Whether any box has one.
     """
 
     root: Path
@@ -98,6 +104,7 @@ class DatasetWriter:
     iterate_records: Callable[[str], Iterator[ExportRecord]]
     has_ignore_regions: bool
     has_queries: bool
+    has_confidence: bool
 
     def get_class_index(self, label: str) -> int:
         """Return the index of `label` in `categories`."""

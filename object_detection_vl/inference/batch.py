@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from object_detection_vl.config import PromptConfig
+from object_detection_vl.core.boxes import Boxes, BoxRecord
 from object_detection_vl.core.image_digests import compute_image_content_digest
 from object_detection_vl.core.images import PAGE_SEPARATOR, Page, compute_image_digest
 from object_detection_vl.evaluation.dialect_mismatch import DialectMismatch
@@ -17,19 +18,20 @@ from object_detection_vl.export.staging import get_writable_format
 from object_detection_vl.formats.own_outputs import ANNOTATED_IMAGE_DIRECTORY, DETECTIONS_FILE
 from object_detection_vl.inference import outputs
 from object_detection_vl.inference.config import DetectConfig
-from object_detection_vl.inference.detector import detect_images, detect_mismatch, list_input_files
+from object_detection_vl.inference.detector import create_backend, detect_mismatch, iterate_results
+from object_detection_vl.inference.inputs import list_input_files
 from object_detection_vl.inference.outputs import DetectionRow
-from object_detection_vl.models.saved_settings import list_model_directories, resolve_model_path
+from object_detection_vl.inference.result import to_pixel_records
+from object_detection_vl.models.saved_settings import resolve_model_path
 from object_detection_vl.utils.files import lock_directory, recover_journal, write_atomic
 from object_detection_vl.utils.hashing import compute_content_digest, compute_digest, compute_file_digest
-from object_detection_vl.utils.identity import RunIdentity, compute_model_digest
+from object_detection_vl.utils.identity import RunIdentity
 
 FAILURES_FILE = "failures.jsonl"
 _VERSION_1_TRUNCATION_PROBLEM = "the reply is cut off"
 """Version 0.1.0 stored truncated replies as results, with this problem."""
 _LARGE_IMAGE_FACTOR = 4
-_HARMLESS_SETTINGS = {"base_url", "api_key_var", "concurrency", "max_tokens", "is_dialect_explicit", "run"}
-"""A server may move. A reply that reached `max_tokens` is not a result. `run` counts by its settings and content."""
+_LOW_CONFIDENCE_KEY = "low_confidence_boxes"
 
 
 @dataclass
@@ -67,6 +69,12 @@ class BatchResult:
                 f"Images of up to {longest_side} pixels were reduced to {self.config.image_size}. "
                 "If their objects are small, set --tile-size."
             )
+        if hidden_count := sum(len(row.get(_LOW_CONFIDENCE_KEY, ())) for row in self.rows):
+            lines.append(
+                f"{hidden_count} boxes are under --min-confidence {self.config.min_confidence:g}, and not counted."
+            )
+        if self.config.min_confidence and any("confidence" not in box for row in self.rows for box in row["boxes"]):
+            lines.append("Some boxes have no confidence, so they were kept. Without log-probabilities, use --samples.")
         if self.dataset_directory:
             lines.append(f"Dataset, model-labelled: {self.dataset_directory}")
         return lines
@@ -90,6 +98,10 @@ def run_batch_detection(config: DetectConfig, images: Path, output_directory: Pa
         rows = _load_current_rows(output_directory, root)
         _write_json_lines(results_file, rows.values())
         stored_names = set(rows)
+        for name, row in rows.items():
+            if _apply_threshold(row, [*row["boxes"], *row.get(_LOW_CONFIDENCE_KEY, ())], config):
+                boxes = outputs.read_row_boxes(row, config)
+                outputs.write_preview(output_directory, name, outputs.resolve_input_file(root, name), boxes, config)
         _detect_missing_rows(files, rows, result)
         _reject_mismatched_rows(rows, stored_names, result)
         other_failures = _load_other_failures(output_directory, root, files)
@@ -109,7 +121,10 @@ def run_batch_detection(config: DetectConfig, images: Path, output_directory: Pa
 
 def _detect_missing_rows(files: dict[str, Path | Page], rows: dict[str, DetectionRow], result: BatchResult) -> None:
     names = [name for name in files if name not in rows]
-    detections = zip(names, detect_images(result.config, [files[name] for name in names]))
+    if not names:
+        return
+    config = result.config
+    detections = zip(names, iterate_results(config, create_backend(config), [files[name] for name in names]))
     with (result.output_directory / DETECTIONS_FILE).open("a", encoding="utf-8", buffering=1) as journal:
         for name, detection in tqdm(
             detections, total=len(files), initial=len(files) - len(names), unit="image", disable=None
@@ -117,7 +132,7 @@ def _detect_missing_rows(files: dict[str, Path | Page], rows: dict[str, Detectio
             if detection.boxes is None:
                 result.failures.append({"file_name": name, "error": str(detection.error), "reply": detection.reply})
                 continue
-            outputs.write_preview(result.output_directory, name, detection.file, detection.boxes, result.config)
+            outputs.write_preview(result.output_directory, name, files[name], detection.boxes, config)
             rows[name] = {
                 "file_name": name,
                 "width": detection.size[0],
@@ -125,23 +140,32 @@ def _detect_missing_rows(files: dict[str, Path | Page], rows: dict[str, Detectio
                 "boxes": detection.pixels,
                 "problems": list(detection.problems),
                 "reply": detection.reply,
-                "digest": compute_image_content_digest(detection.file),
+                "digest": compute_image_content_digest(files[name]),
             }
-            if len(detection.tile_replies) > 1:
-                rows[name]["tile_reply_lengths"] = list(map(len, detection.tile_replies))
+            if len(detection.replies) > 1:
+                rows[name]["tile_reply_lengths"] = list(map(len, detection.replies))
+            _apply_threshold(rows[name], to_pixel_records(detection.all_boxes or Boxes(), detection.size), config)
             journal.write(json.dumps(rows[name]) + "\n")
 
 
+def _apply_threshold(row: DetectionRow, records: list[BoxRecord], config: DetectConfig) -> bool:
+    """Store `records` in `row`, with those under the minimum confidence apart. Return whether its boxes changed."""
+    previous_count = len(row["boxes"])
+    row["boxes"] = [record for record in records if record.get("confidence", 1) >= config.min_confidence]
+    row[_LOW_CONFIDENCE_KEY] = [record for record in records if record.get("confidence", 1) < config.min_confidence]
+    if not row[_LOW_CONFIDENCE_KEY]:
+        del row[_LOW_CONFIDENCE_KEY]
+    return len(row["boxes"]) != previous_count
+
+
 def _build_identity(config: DetectConfig, root: Path) -> RunIdentity:
-    settings = {"images": str(root.resolve())} | config.model_dump(exclude=_HARMLESS_SETTINGS)
+    settings = {"images": str(root.resolve())} | config.get_identity_settings()
+    del settings["max_tokens"]  # A reply that reached it is not a result.
     version_2_names = (*PromptConfig.model_fields, "images", "model", "categories", "query", "captions", "tile_size")
     version_2_settings = {name: settings[name] for name in version_2_names if settings[name]}
-    model_path = resolve_model_path(config.run or config.model)
-    if Path(model_path).is_dir():
-        directories = [Path(model_path)] if config.base_url else list_model_directories(model_path)
-        settings["model_digest"] = compute_model_digest(directories)
+    version_2_settings["samples"] = config.samples if config.samples > 1 else None
     if not config.base_url:
-        sampled_digests = sorted(map(compute_file_digest, Path(model_path).glob("*.safetensors")))
+        sampled_digests = sorted(map(compute_file_digest, Path(resolve_model_path(config.model)).glob("*.safetensors")))
         version_2_settings["weights"] = compute_digest(sampled_digests) if sampled_digests else None
     return RunIdentity("detections", settings, version_2_settings)
 
@@ -189,7 +213,9 @@ def _reject_mismatched_rows(rows: dict[str, DetectionRow], stored_names: set[str
 
 
 def _detect_row_mismatch(rows: Iterable[DetectionRow], config: DetectConfig) -> DialectMismatch | None:
-    return detect_mismatch(((_split_reply(row), (row["width"], row["height"])) for row in rows if row["boxes"]), config)
+    return detect_mismatch(
+        ((_split_reply(row), (row["width"], row["height"])) for row in rows if row["boxes"] or row["problems"]), config
+    )
 
 
 def _split_reply(row: DetectionRow) -> list[str]:

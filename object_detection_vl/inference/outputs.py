@@ -1,7 +1,5 @@
 """The files that `odvl detect` derives from its results: annotated images, counts and a dataset."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,17 +13,17 @@ from object_detection_vl.core.images import PAGE_SEPARATOR, Page, encode_image, 
 from object_detection_vl.core.labels import deduplicate_labels, normalize_label
 from object_detection_vl.core.visualization import draw_boxes
 from object_detection_vl.export.staging import write_resumable_dataset
-from object_detection_vl.formats.own_outputs import ANNOTATED_IMAGE_DIRECTORY
+from object_detection_vl.formats.own_outputs import ANNOTATED_IMAGE_DIRECTORY, MODEL_LABELS_KEY
 from object_detection_vl.formats.writer import ExportRecord
 from object_detection_vl.inference.config import DetectConfig
 from object_detection_vl.utils.files import write_atomic
 from object_detection_vl.utils.hashing import compute_digest
 from object_detection_vl.utils.manifest import read_manifest
+from object_detection_vl.utils.spreadsheets import write_csv
 
 COUNTS_FILE = "counts.csv"
 _PREVIEW_SIZE = 1600
 _MISSING_LABEL = "unlabelled"
-_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")
 
 DetectionRow = dict[str, Any]
 """A line of `detections.jsonl`."""
@@ -40,7 +38,7 @@ def resolve_input_file(root: Path, name: str) -> Path | Page:
 def write_preview(output_directory: Path, name: str, file: Path | Page, boxes: Boxes, config: DetectConfig) -> None:
     """Write the annotated image. With tiling it keeps its full resolution, so that small objects can be checked."""
     image = read_image(file, name, None if config.tile_size else _PREVIEW_SIZE)
-    encoded = encode_image(draw_boxes(image, boxes, config.categories))
+    encoded = encode_image(draw_boxes(image, boxes))
     write_atomic(_get_preview_path(output_directory, name, encoded.suffix), encoded.data)
 
 
@@ -58,15 +56,12 @@ def count_labels(row: DetectionRow, config: DetectConfig) -> dict[str, int]:
 
 def write_counts(output_directory: Path, rows: Sequence[DetectionRow], config: DetectConfig) -> None:
     """Write one CSV line for each label of each image or page."""
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_STRINGS)
-    writer.writerow(["file_name", "page", "label", "count"])
+    lines = []
     for row in rows:
         file = resolve_input_file(Path(), row["file_name"])
         path, page_number = file if isinstance(file, Page) else (file, 1)
-        for label, box_count in count_labels(row, config).items():
-            writer.writerow([_escape_formula(path.as_posix()), page_number, _escape_formula(label), box_count])
-    write_atomic(output_directory / COUNTS_FILE, text.getvalue().encode("utf-8-sig", errors="replace"))
+        lines += [(path.as_posix(), page_number, *item) for item in count_labels(row, config).items()]
+    write_csv(output_directory / COUNTS_FILE, ["file_name", "page", "label", "count"], lines)
 
 
 def write_dataset(directory: Path, format: str, root: Path, rows: Sequence[DetectionRow], config: DetectConfig) -> Path:
@@ -74,7 +69,7 @@ def write_dataset(directory: Path, format: str, root: Path, rows: Sequence[Detec
 
     A dataset of other rows may have been corrected since, so it is kept, and the new one gets a numbered name.
     """
-    settings = {"labelled_by_model": config.model, "contents": compute_digest(list(rows))}
+    settings = {MODEL_LABELS_KEY: config.model, "contents": compute_digest(list(rows))}
     candidates = (directory.with_name(f"{directory.name}-{number}") if number > 1 else directory for number in count(1))
     directory = next(
         path
@@ -114,9 +109,3 @@ def _resolve_labels(row: DetectionRow, config: DetectConfig) -> list[str]:
 
 def _get_preview_path(output_directory: Path, name: str, suffix: str) -> Path:
     return output_directory / ANNOTATED_IMAGE_DIRECTORY / (name.replace(PAGE_SEPARATOR, "-page-") + suffix)
-
-
-def _escape_formula(text: str) -> str:
-    """Prefix text that a spreadsheet would evaluate, or convert to a number, with an apostrophe."""
-    is_converted = text.lstrip().startswith(_FORMULA_PREFIXES) or text.replace(".", "", 1).isdigit()
-    return f"'{text}" if is_converted else text

@@ -27,6 +27,7 @@ class ChatCodec:
 
     processor: Processor
     template_kwargs: dict[str, Any] = field(default_factory=dict)
+    _has_digit: dict[int, bool] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if "enable_thinking" not in str(self.processor.chat_template):  # transformers warns about unused arguments.
@@ -58,18 +59,28 @@ class ChatCodec:
         """The tokens that end a reply."""
         return sorted({self.end_of_turn_id, self.processor.tokenizer.eos_token_id})
 
+    def has_digit(self, token_id: int) -> bool:
+        """Return whether the text of a token contains a digit."""
+        if token_id not in self._has_digit:
+            self._has_digit[token_id] = any(map(str.isdigit, self.processor.tokenizer.decode([token_id])))
+        return self._has_digit[token_id]
+
     def render_prompt(self, messages: list[Message]) -> str:
         """Return the text that precedes the model's reply, with one placeholder for the image."""
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_kwargs)
 
+    def needs_special_tokens(self, rendered_prompt: str) -> bool:
+        """Return whether the tokenizer must add its first token, which some chat templates write themselves."""
+        bos_token = self.processor.tokenizer.bos_token
+        return not (bos_token and rendered_prompt.startswith(bos_token))
+
     def encode_prompts(self, conversations: Sequence[list[Message]], images: Sequence[Image.Image]) -> BatchFeature:
         """Return the model inputs, padded on the left, for conversations that have one image each."""
         texts = [self.render_prompt(messages) for messages in conversations]
-        bos_token = self.processor.tokenizer.bos_token
         return self.processor(
             text=texts,
             images=[[image] for image in images],
-            add_special_tokens=not (bos_token and texts[0].startswith(bos_token)),
+            add_special_tokens=self.needs_special_tokens(texts[0]),
             padding=True,
             padding_side="left",
             return_tensors="pt",

@@ -1,15 +1,18 @@
 """The `Backend` of a model in this process. This module requires the `train` extra."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import batched, chain
 from typing import Any, Self
 
 import torch
+from peft import PeftModel
 
 from object_detection_vl.dialects import Prompt
-from object_detection_vl.models.backend import Reply
+from object_detection_vl.models.backend import SAMPLING_TEMPERATURE, Reply
 from object_detection_vl.models.codec import ChatCodec
+from object_detection_vl.models.decoding import DecodedRow, Decoder
+from object_detection_vl.models.drafting import DraftPlanner
 from object_detection_vl.models.loading import load_model, load_processor
 from object_detection_vl.models.memory import compute_generation_batch_size
 from object_detection_vl.models.saved_settings import Quantization, get_base_model_path
@@ -18,13 +21,15 @@ from object_detection_vl.models.types import Model
 DEFAULT_MAX_TOKENS = 4096
 
 
-@dataclass(frozen=True)
 class LocalBackend:
-    """Runs `model` in batches of `batch_size`, or as large as the free memory allows at the token limit."""
+    """Runs `model` in batches of `batch_size` replies, or as large as the free memory allows at the token limit."""
 
-    model: Model
-    codec: ChatCodec
-    batch_size: int | None = None
+    def __init__(self, model: Model, codec: ChatCodec, batch_size: int | None = None) -> None:
+        self.model = model
+        self.codec = codec
+        self._batch_size = batch_size
+        self._planner = DraftPlanner()
+        self._generator = torch.Generator().manual_seed(0)
 
     @classmethod
     def load(
@@ -33,37 +38,48 @@ class LocalBackend:
         template_kwargs: dict[str, Any] | None,
         quantization: Quantization | None,
         batch_size: int | None,
+        processor_options: dict[str, Any],
     ) -> Self:
         """Load the model or adapter at `path` onto the GPU, or the CPU if there is none."""
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         gpu_dtype = "bfloat16" if get_base_model_path(path) else "auto"  # An adapter's base model was trained in it.
         model = load_model(path, gpu_dtype if device.type == "cuda" else "float32", device, quantization=quantization)
-        return cls(model, ChatCodec(load_processor(path), template_kwargs or {"enable_thinking": False}), batch_size)
+        if isinstance(model, PeftModel) and model.dtype == torch.float32 and not quantization:
+            model = model.merge_and_unload()  # Fewer bits would round the adapter away.
+        codec = ChatCodec(load_processor(path, processor_options), template_kwargs or {"enable_thinking": False})
+        return cls(model, codec, batch_size)
 
-    def generate_replies(self, prompts: Iterable[Prompt], max_tokens: int | None) -> Iterator[Reply]:
+    def generate_replies(
+        self, prompts: Iterable[Prompt], max_tokens: int | None, sample_count: int = 1
+    ) -> Iterator[Reply]:
         """See `Backend`."""
-        max_tokens = max_tokens or DEFAULT_MAX_TOKENS
+        decoder = Decoder(
+            self.model,
+            self._planner,
+            self.codec.has_digit,
+            {*self.codec.stop_token_ids, self.codec.processor.tokenizer.pad_token_id},
+            max_tokens or DEFAULT_MAX_TOKENS,
+            sample_count,
+            SAMPLING_TEMPERATURE if sample_count > 1 else 0.0,
+        )
         pending = iter(prompts)
         if first := next(pending, None):
-            for batch in batched(chain([first], pending), self.batch_size or self._fit_batch_size(first, max_tokens)):
-                yield from self._generate_batch(batch, max_tokens)
+            batch_size = self._batch_size or self._fit_batch_size(first, decoder.max_tokens)
+            for batch in batched(chain([first], pending), max(1, batch_size // sample_count)):
+                yield from self._generate_batch(decoder, batch)
 
-    @torch.no_grad()
-    def _generate_batch(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Reply]:
+    def _generate_batch(self, decoder: Decoder, prompts: Sequence[Prompt]) -> list[Reply]:
         was_training = self.model.training
         self.model.eval()
         inputs = self.codec.encode_prompts([p.to_template_messages() for p in prompts], [p.image for p in prompts])
-        token_ids = self.model.generate(  # type: ignore[operator]
-            **inputs.to(self.model.device, dtype=self.model.dtype),
-            do_sample=False,
-            repetition_penalty=1.0,
-            max_new_tokens=max_tokens,
-            eos_token_id=self.codec.stop_token_ids,
-            pad_token_id=self.codec.processor.tokenizer.pad_token_id,
-            use_cache=True,
-        )
+        rows = decoder.decode_batch(inputs.to(self.model.device, dtype=self.model.dtype), self._generator)
         self.model.train(was_training)
-        return list(map(self.codec.decode_reply, token_ids[:, inputs["input_ids"].size(1) :].tolist()))
+        return list(map(self._convert_row, rows))
+
+    def _convert_row(self, row: DecodedRow) -> Reply:
+        reply = self.codec.decode_reply(row.token_ids)
+        logprobs = row.logprobs[: len(reply.token_spans)]
+        return replace(reply, logprobs=logprobs, token_count=len(row.token_ids), is_loop=row.is_loop)
 
     def _fit_batch_size(self, prompt: Prompt, max_tokens: int) -> int:
         side = max(prompt.image_size)

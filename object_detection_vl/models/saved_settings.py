@@ -1,6 +1,7 @@
 """The settings that a trained model carries, so that it is run as it was trained. This module imports no torch."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,11 +10,12 @@ from object_detection_vl.errors import InputError
 from object_detection_vl.evaluation.records import SFT_DIRECTORY
 from object_detection_vl.sources.factory import select_applicable_options
 from object_detection_vl.utils.identity import MODEL_FILE_PATTERNS, NOTES_KEY, get_identifying_settings
-from object_detection_vl.utils.manifest import VERSION, Manifest, read_manifest
+from object_detection_vl.utils.manifest import MANIFEST_FILE, VERSION, Manifest, read_manifest
 
 MODEL_DIRECTORY = "model"
 """The result of a training run."""
 ADAPTER_CONFIG_FILE = "adapter_config.json"
+_HUB_ID_PATTERN = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _REQUEST_OPTIONS = ("categories", "rename", "queries", "max_categories", "tile_size")
 """The source settings that say what the model is asked, and so apply to any data."""
 
@@ -22,12 +24,15 @@ Quantization = Literal["decoder", "all"]
 
 
 def resolve_model_path(model: str | Path) -> str:
-    """Return the model directory of a training run, and any other directory or Hugging Face id unchanged."""
+    """Return the model directory of a run, or of a Hub model that has saved settings or is an adapter.
+
+    Any other directory or Hub ID is returned unchanged.
+    """
     path = Path(model).expanduser()
     if (path / MODEL_DIRECTORY).is_dir():
         return str(path / MODEL_DIRECTORY)
     if not path.is_dir():
-        return str(model)
+        return _resolve_hub_model(str(model))
     if not any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG_FILE)):
         raise InputError(
             f"{model} is neither a model nor a finished training run. Finish the run with its own command."
@@ -76,6 +81,15 @@ def format_source_name(source: str) -> str:
     """Return `source` in a form that names the same data from any working directory."""
     path = Path(source).expanduser()
     return str(path.resolve()) if source and path.exists() else source
+
+
+def _resolve_hub_model(name: str) -> str:
+    if not _HUB_ID_PATTERN.fullmatch(name):
+        raise InputError(f"The model {name} does not exist. Name a training run, a model directory or a Hub ID.")
+    directory = _download_files(name, (MANIFEST_FILE, ADAPTER_CONFIG_FILE, "config.json"))
+    if not any((directory / file).exists() for file in (MANIFEST_FILE, ADAPTER_CONFIG_FILE)):
+        return name
+    return str(_download_files(name, (*MODEL_FILE_PATTERNS, MANIFEST_FILE, "README.md")))
 
 
 def _download_files(repository: str, patterns: tuple[str, ...]) -> Path:

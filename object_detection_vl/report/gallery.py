@@ -12,10 +12,12 @@ from object_detection_vl.config import DEFAULT_IMAGE_SIZE
 from object_detection_vl.core.box_ops import ImageSize, convert_from_xyxy
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.images import decode_data_url, encode_jpeg
+from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.errors import InputError
 from object_detection_vl.evaluation.records import Run
 from object_detection_vl.evaluation.statistics import F1_COLUMN, Comparison, RunStatistics, SampleKey
-from object_detection_vl.scoring.error_analysis import ErrorType, classify_errors
+from object_detection_vl.scoring import Score
+from object_detection_vl.scoring.error_analysis import ErrorAnalysis, ErrorType, classify_errors
 from object_detection_vl.scoring.metrics import DetectionCounts
 
 MAX_CARDS = 200
@@ -25,12 +27,16 @@ _JPEG_QUALITIES = (85, 65, 45, 25, 10)
 _MAX_TEXT_LENGTH = 3000
 _MAX_SAMPLE_ID_LENGTH = 200
 _MAX_LABEL_LENGTH = 60
+_MAX_TAG_LENGTH = 20
+_MAX_TAGS = 40
 _MAX_SHAPES_PER_CLASS = 300
 
 ShapeClass = Literal["ground-truth", "false-negative", "true-positive", "false-positive"]
 """The CSS classes of the boxes, in drawing order."""
 Shape = tuple[int, int, int, int, str]
 """x, y, width and height on 0-1000, and a tooltip."""
+Tag = tuple[int, int, str, str]
+"""The top left corner of a box on 0-1000, its class, and the text to show there."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Card:
     f1: float
     counts: DetectionCounts
     shapes: dict[ShapeClass, list[Shape]]
+    tags: list[Tag]
+    classes: list[str]
     error_types: list[str]
     problems: tuple[str, ...]
     query: str | None
@@ -114,6 +122,7 @@ class Gallery:
         shapes = _build_shapes(result.overlap.ground_truth, analysis.ground_truth, "ground-truth", "false-negative")
         shapes |= _build_shapes(result.overlap.predictions, analysis.predictions, "true-positive", "false-positive")
         error_types: list[str] = sorted(set(filter(None, analysis.predictions + analysis.ground_truth)))
+        labels = (*result.overlap.ground_truth.labels, *result.overlap.predictions.labels[:_MAX_SHAPES_PER_CLASS])
         return Card(
             run_name=run.name,
             sample_id=rollout.id[-_MAX_SAMPLE_ID_LENGTH:],
@@ -124,6 +133,8 @@ class Gallery:
             f1=statistics.rollout_f1[index],
             counts=statistics.rollout_counts[index],
             shapes={name: list(dict.fromkeys(shapes[name]))[:_MAX_SHAPES_PER_CLASS] for name in get_args(ShapeClass)},
+            tags=_build_tags(result, analysis),
+            classes=sorted({normalize_label(label)[:_MAX_LABEL_LENGTH] for label in labels}),
             error_types=error_types if result.parse_result.clean else [*error_types, "unclean"],
             problems=result.parse_result.problems,
             query=_shorten_text(rollout.get_key().query or ""),
@@ -141,6 +152,21 @@ def _build_shapes(
         tooltip = f"{label[:_MAX_LABEL_LENGTH]}: {error_type or 'true positive'}"
         shapes[unmatched_class if error_type else matched_class].append((x, y, width, height, tooltip))
     return shapes
+
+
+def _build_tags(result: Score, analysis: ErrorAnalysis) -> list[Tag]:
+    """Label each prediction, and each object that no prediction is near."""
+    overlap = result.overlap
+    is_missed = [error not in (None, ErrorType.LOCALIZATION) for error in analysis.ground_truth]
+    predictions = overlap.predictions.select(slice(_MAX_TAGS))
+    missed = overlap.ground_truth.select(np.flatnonzero(is_missed)[:_MAX_TAGS])
+    tags = []
+    for boxes, y_column in ((predictions, 1), (missed, 3)):  # A missed object's tag is at its bottom.
+        for record in boxes.to_records():
+            confidence = f" {record['confidence']:.2f}" if "confidence" in record else ""
+            x, y = round(record["bbox_2d"][0]), round(record["bbox_2d"][y_column])
+            tags.append((x, y, record["label"][:_MAX_LABEL_LENGTH], record["label"][:_MAX_TAG_LENGTH] + confidence))
+    return list(dict.fromkeys(tags))
 
 
 def _shorten_text(text: str) -> str:

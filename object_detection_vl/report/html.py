@@ -1,13 +1,16 @@
 """Render the report's page."""
 
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import jinja2
 
+from object_detection_vl.core.labels import normalize_label
+from object_detection_vl.core.visualization import get_class_color
+from object_detection_vl.evaluation.class_confusion import BACKGROUND
 from object_detection_vl.evaluation.records import (
     VALIDATION_FILE,
     Rollout,
@@ -27,13 +30,14 @@ from object_detection_vl.evaluation.statistics import (
     format_ratio,
 )
 from object_detection_vl.report.gallery import MAX_CARDS, MAX_PAIRS, Gallery
-from object_detection_vl.report.plots import plot_counts, plot_curves
+from object_detection_vl.report.plots import plot_counts, plot_curves, plot_precision_recall
 from object_detection_vl.report.summary import ReportSummary, list_warnings
 from object_detection_vl.scoring.error_analysis import ErrorType
 from object_detection_vl.utils.files import write_atomic
 
 _MAX_ERROR_LENGTH = 300
 _MAX_LISTED_ERRORS = 3
+_MAX_CONFUSION_CLASSES = 20
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("object_detection_vl", "report"),
@@ -77,7 +81,15 @@ def write_report(paths: Sequence[Path], output_file: Path) -> ReportSummary:
         curve_plots=curve_plots,
         validation_notes=validation_notes,
         count_plots={item.run.name: plot_counts(item.rollout_counts).to_data_url() for item in runs if item.reward},
+        precision_plots={
+            item.run.name: plot_precision_recall(item.coco).to_data_url()
+            for item in runs
+            if item.coco and item.coco.classes
+        },
         groups=_list_groups(runs),
+        list_confused_classes=_list_confused_classes,
+        get_class_color=get_class_color,
+        normalize_label=normalize_label,
         error_types=list(ErrorType),
         nonce=secrets.token_hex(8),
         format_ratio=format_ratio,
@@ -108,8 +120,20 @@ def _count_errors(run: Run) -> list[tuple[str, int]]:
     return Counter(error[:_MAX_ERROR_LENGTH] for error in run.errors).most_common(_MAX_LISTED_ERRORS)
 
 
+def _list_confused_classes(statistics: RunStatistics) -> list[str]:
+    """Return the rows of the confusion matrix: the classes with the most errors, by name, and the background."""
+    error_counts: defaultdict[str, float] = defaultdict(float)
+    for (expected, predicted), count in statistics.confusion.items():
+        for name in {expected, predicted} - {BACKGROUND}:
+            error_counts[name] += count * (expected != predicted)
+    names = sorted(error_counts, key=error_counts.__getitem__, reverse=True)[:_MAX_CONFUSION_CLASSES]
+    return [*sorted(names), BACKGROUND]
+
+
 def _describe_settings(rollout: Rollout) -> str:
     """Return the model, the dialect, the reward's formula and the sampling settings."""
+    if rollout.detection and not rollout.detection.reply_count:
+        return f"{rollout.model} · minimum confidence {rollout.detection.min_confidence:g}"
     settings: dict[str, Any] = rollout.reward_settings
     terms = [(settings["format_weight"], "format"), (settings["geometry_weight"], settings["reward"])]
     terms += [(weight, name) for name, weight in settings.get("extra_rewards", {}).items()]

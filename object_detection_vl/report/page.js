@@ -1,7 +1,7 @@
 const filters = document.getElementById("filters");
 filters.addEventListener("submit", (event) => event.preventDefault());
 filters.addEventListener("input", () => {
-  const { run, errorType, imageStyle, sample } = Object.fromEntries(new FormData(filters));
+  const { run, errorType, imageStyle, className, sample } = Object.fromEntries(new FormData(filters));
   let shownCount = 0;
   for (const card of document.querySelectorAll("#gallery figure")) {
     const data = card.dataset;
@@ -9,6 +9,7 @@ filters.addEventListener("input", () => {
       (!run || data.run === run) &&
       (!errorType || data.errors.split(",").includes(errorType)) &&
       (!imageStyle || data.style === imageStyle) &&
+      (!className || JSON.parse(data.classes).includes(className)) &&
       data.sample.toLowerCase().includes(sample.toLowerCase());
     card.hidden = !isMatch;
     if (isMatch) shownCount += 1;

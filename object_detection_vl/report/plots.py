@@ -2,11 +2,15 @@
 
 import io
 import math
+import warnings
 from collections import Counter
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from object_detection_vl.core.images import EncodedImage
+from object_detection_vl.core.visualization import get_class_color
+from object_detection_vl.evaluation.coco_metrics import CocoMetrics
 from object_detection_vl.evaluation.records import CurveRows
 from object_detection_vl.scoring.metrics import DetectionCounts
 
@@ -25,6 +29,8 @@ GRPO_CURVE_TITLES = {
 SFT_CURVE_TITLES = {"loss": "loss", "mean_token_accuracy": "token accuracy", "entropy": "entropy"}
 _COLOR = "#0072b2"
 _KEPT_COLOR = "#d55e00"
+_MAX_CURVE_COUNT = 10
+_MAX_LABEL_LENGTH = 24
 _COLUMN_COUNT = 4
 
 
@@ -40,6 +46,23 @@ def plot_counts(counts: list[DetectionCounts]) -> EncodedImage:
     axes.scatter(x_values, y_values, s=areas, color=_COLOR, alpha=0.55, linewidths=0, clip_on=False)
     axes.set(xlabel="ground-truth count", ylabel="predicted count", xlim=(0, limit), ylim=(0, limit))
     return _encode_figure(figure)
+
+
+def plot_precision_recall(metrics: CocoMetrics) -> EncodedImage:
+    """Plot the interpolated precision against the recall at IoU 0.5, for each class or for the worst ones."""
+    figure = Figure((4.2, 3.4), layout="constrained")
+    axes = figure.subplots()
+    classes = sorted(metrics.classes.items(), key=lambda item: item[1].ap_50)[:_MAX_CURVE_COUNT]
+    recall = np.linspace(0, 1, 101)
+    lines = [axes.plot(recall, item.curve, color=get_class_color(name), clip_on=False)[0] for name, item in classes]
+    labels = [f"{name[:_MAX_LABEL_LENGTH]} {item.ap_50:.2f}" for name, item in classes]
+    title = "AP at 0.5" if len(classes) == len(metrics.classes) else f"the {len(classes)} lowest APs at 0.5"
+    legend = axes.legend(lines, labels, title=title, fontsize="small", title_fontsize="small", framealpha=0.6)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1))
+    with warnings.catch_warnings(action="ignore"):  # The font lacks some scripts, which the table beside it shows.
+        return _encode_figure(figure)
 
 
 def plot_curves(rows: CurveRows, validation_rows: CurveRows) -> EncodedImage:

@@ -10,7 +10,7 @@ from PIL import Image
 from object_detection_vl.core.box_ops import ImageSize
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.images import EncodedImage, encode_image, fit_image
-from object_detection_vl.core.sample import Sample
+from object_detection_vl.core.sample import CocoIds, Sample
 from object_detection_vl.core.splits import format_file_stem
 from object_detection_vl.core.target import Target
 from object_detection_vl.utils.hashing import compute_content_digest, compute_digest
@@ -148,6 +148,10 @@ class Source(ABC):
         stem = format_file_stem(sample.id) if sample.tile else None
         image = encode_image(sample.image)
         return EncodedSample(sample.id, stem, image, sample.image.size, Target(**sample.get_target_fields()))
+
+    def get_coco_ids(self, index: int) -> CocoIds:
+        """Return the source's own COCO IDs at `index`. Without them there is no image ID, and classes count from 1."""
+        return CocoIds(None, dict(enumerate(self.categories or self[index].categories, 1)))
 
     def get_tiling_reference(self) -> "Source":
         """Return the images from which every split of this source resolves `tile_size="auto"`."""

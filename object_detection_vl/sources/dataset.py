@@ -18,8 +18,8 @@ from object_detection_vl.core.images import (
     read_header,
     read_image,
 )
-from object_detection_vl.core.labels import normalize_label
-from object_detection_vl.core.sample import Sample
+from object_detection_vl.core.labels import deduplicate_labels, normalize_label
+from object_detection_vl.core.sample import CocoIds, Sample
 from object_detection_vl.core.splits import format_file_stem
 from object_detection_vl.core.target import Target
 from object_detection_vl.errors import InputError, check_choice
@@ -94,6 +94,12 @@ class Dataset:
             self.index, name, self.load_thumbnail, self.labels.excluded_indices, self.model_labelled_indices
         )
         self.issues = [*self.index.issues, *self.labels.issues]
+
+    @cached_property
+    def numbered_labels(self) -> dict[int, str]:
+        """The labels by their number from 1, in the order in which the dataset declares them."""
+        declared = next(filter(None, self.index.class_lists), None)
+        return dict(enumerate(declared or deduplicate_labels(self.index.labels), 1))
 
     def load_thumbnail(self, record_index: int) -> Image.Image:
         """Return the reduced image of a record."""
@@ -198,6 +204,15 @@ class DatasetSource(Source):
     @override
     def is_model_labelled(self, index: int) -> bool:
         return self._indices[index] in self._dataset.model_labelled_indices
+
+    @override
+    def get_coco_ids(self, index: int) -> CocoIds:
+        dataset = self._dataset
+        if dataset.index.get_coco_ids:
+            image_id, labels = dataset.index.get_coco_ids(self._indices[index])
+        else:
+            image_id, labels = None, dataset.numbered_labels
+        return CocoIds(image_id, {key: dataset.labels.find_category(str(label)) for key, label in labels.items()})
 
     @override
     def get_tiling_reference(self) -> Source:

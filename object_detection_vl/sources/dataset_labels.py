@@ -112,6 +112,10 @@ class LabelSpace:
         objects = [annotation for annotation in selected if not annotation.is_ignored]
         return _to_boxes(objects, _to_boxes(regions) if regions else None)
 
+    def find_category(self, label: str) -> str | None:
+        """Return the requested category of one of the dataset's labels, or `None` if it has none."""
+        return None if self.has_captions else self._get_category(Annotation("", label, ()))
+
     def _get_new_name(self, annotation: Annotation) -> str:
         return self._new_names.get(annotation.label) or _clean_label(annotation.label)
 

@@ -18,7 +18,7 @@ from object_detection_vl.core.images import Page, decode_data_url, read_header
 from object_detection_vl.utils.files import lock_directory
 from object_detection_vl.utils.manifest import write_manifest
 from support.commands import run_command
-from support.endpoints import get_image_url, get_prompt_text
+from support.endpoints import build_responder, get_image_url, get_prompt_text
 from support.sheets import answer_from_pixels, draw_sheet
 
 REPLY = '[{"bbox_2d": [100, 200, 500, 900], "label": "Cat"}]'
@@ -57,14 +57,6 @@ def run_detect(generate_reply, *middlewares, images="photos", **options):
     ) as url:
         detect_objects(Path(images), base_url=url, **{"model": "m", "categories": ["cat"]} | options)
     return requests
-
-
-def build_responder(respond):
-    @web.middleware
-    async def middleware(request, handler):
-        return respond(await request.json(), request.headers) or await handler(request)
-
-    return middleware
 
 
 def test_boxes_are_in_pixels_of_the_upright_original_and_no_key_is_sent(monkeypatch):

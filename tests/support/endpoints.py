@@ -4,6 +4,8 @@ import json
 from itertools import islice
 from pathlib import Path
 
+from aiohttp import web
+
 from object_detection_vl.config import PromptConfig
 from object_detection_vl.evaluation.example import build_example, open_model_source
 from object_detection_vl.registries import DIALECTS
@@ -26,6 +28,16 @@ def read_episodes(name="run"):
 def read_rewards(name="run"):
     traces = [trace for episode in read_episodes(name) if episode["ok"] for trace in episode["traces"]]
     return [sum(part["score"] * part["weight"] for part in trace["rewards"].values()) for trace in traces]
+
+
+def build_responder(respond):
+    """Return a middleware that answers with `respond(body, headers)`, or passes the request on if that is `None`."""
+
+    @web.middleware
+    async def middleware(request, handler):
+        return respond(await request.json(), request.headers) or await handler(request)
+
+    return middleware
 
 
 def get_image_url(request):

@@ -219,6 +219,8 @@ def test_run_that_failed_before_its_first_step_does_not_block_its_directory(mode
     ],
 )
 def test_invalid_setting_fails_before_the_model_is_read(changes, message):
+    Path("no-such-model").mkdir()
+    Path("no-such-model/config.json").write_text("{}")
     with pytest.raises(InputError, match=message):
         train(build_config("no-such-model", **changes))
     assert not Path("run").exists()

@@ -1,0 +1,97 @@
+"""Drafts, shared prompts and finished rows change no reply."""
+
+import pytest
+import torch
+from training.runs import SOURCE
+from training.scenes import IMAGE_SIZE
+from training.tiny_families import FAMILIES, write_family_model
+
+from object_detection_vl.models import drafting
+from object_detection_vl.models.drafting import DraftPlanner, TokenHistory
+from object_detection_vl.models.local import LocalBackend
+from object_detection_vl.trainers.example_dataset import ExampleDataset
+
+MAX_TOKENS = 24
+
+
+def open_backend(path):
+    return LocalBackend.load(str(path), None, None, None, {})
+
+
+def build_prompts():
+    """The prompts differ in length, so that a batch is padded."""
+    labels = ("window", "window window window", "window window")
+    return [
+        ExampleDataset.open(SOURCE, 3, image_size=IMAGE_SIZE, label=label)[i].prompt for i, label in enumerate(labels)
+    ]
+
+
+def generate_reference(backend, prompt):
+    inputs = backend.codec.encode_prompts([prompt.to_template_messages()], [prompt.image]).to(backend.model.device)
+    options = {"max_new_tokens": MAX_TOKENS, "eos_token_id": backend.codec.stop_token_ids, "do_sample": False}
+    output = backend.model.generate(**inputs, **options, output_logits=True, return_dict_in_generate=True)
+    token_ids = output.sequences[0, inputs["input_ids"].size(1) :].tolist()
+    logprobs = [logits[0].log_softmax(0)[token_id].item() for logits, token_id in zip(output.logits, token_ids)]
+    reply = backend.codec.decode_reply(token_ids)
+    return reply.text, logprobs[: len(reply.token_spans)]
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "pretrained"])
+def test_greedy_replies_and_log_probabilities_equal_generate(family, model_directory, tmp_path, monkeypatch):
+    monkeypatch.setattr(DraftPlanner, "choose_length", lambda self, contexts: min(5, max(map(len, contexts))))
+    backend = open_backend(model_directory if family == "pretrained" else write_family_model(family, tmp_path))
+    prompts = build_prompts()
+    expected = [generate_reference(backend, prompt) for prompt in prompts]
+    for _ in range(2):  # The second time, an earlier reply is the draft.
+        for reply, (text, logprobs) in zip(backend.generate_replies(prompts, MAX_TOKENS), expected, strict=True):
+            assert reply.text == text
+            assert reply.logprobs == pytest.approx(logprobs, abs=1e-3)
+
+
+def test_drafts_change_no_sampled_reply_and_save_passes(model_directory, monkeypatch):
+    replies = []
+    pass_counts = []
+    for length in (0, 8):
+        monkeypatch.setattr(DraftPlanner, "choose_length", lambda self, contexts, length=length: length)
+        backend = open_backend(model_directory)
+        passes = []
+        backend.model.register_forward_hook(lambda *_, passes=passes: passes.append(1))
+        replies.append([reply.text for _ in range(2) for reply in backend.generate_replies(build_prompts(), 40, 4)])
+        pass_counts.append(len(passes))
+    assert replies[0] == replies[1]
+    assert len(set(replies[0])) > 12
+    assert pass_counts[1] < pass_counts[0]
+
+
+def test_sampled_tokens_follow_the_model_s_distribution(model_directory):
+    backend = open_backend(model_directory)
+    prompt = build_prompts()[0]
+    first_tokens = [reply.text.rpartition("[")[2] for reply in backend.generate_replies([prompt], 2, 2000)]
+    inputs = backend.codec.encode_prompts([prompt.to_template_messages()], [prompt.image]).to(backend.model.device)
+    output = backend.model.generate(
+        **inputs, max_new_tokens=2, do_sample=False, output_logits=True, return_dict_in_generate=True
+    )
+    probability, token_id = torch.softmax(output.logits[1][0] / 0.7, 0).max(0)
+    assert first_tokens.count(backend.codec.processor.decode(token_id)) / 2000 == pytest.approx(
+        probability.item(), abs=0.04
+    )
+
+
+def test_only_a_box_that_repeats_exactly_is_a_loop():
+    history = TokenHistory(lambda token_id: token_id < 10)
+    for index in range(40):
+        history.extend([20, index % 10, index // 10, 21, 5, 22])
+        assert not history.is_looping()
+    history.extend([20, 1, 2, 21, 5, 22] * 10)
+    assert history.is_looping()
+    assert history.propose_draft()[0][:3] == [20, 1, 2]
+
+
+@pytest.mark.parametrize(("token_cost", "expected_range"), [(0.0, (8, 15)), (1.5, (0, 0))])
+def test_draft_length_follows_the_measured_cost(token_cost, expected_range):
+    planner = DraftPlanner()
+    contexts = [["x"] * drafting.DRAFT_LENGTHS[-1]]
+    for _ in range(12):
+        length = planner.choose_length(contexts)
+        planner.record_pass(1, length, 1 + token_cost * length)
+    assert expected_range[0] <= length <= expected_range[1]
