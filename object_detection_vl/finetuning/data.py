@@ -51,6 +51,13 @@ class RunData:
         has_finite_data = any(images.length for images in self.training.source.list_image_sources())
         return bool(self.training.transform) and (self.training.transforms_generated or has_finite_data)
 
+    @property
+    def repeats_images(self) -> bool:
+        """Whether training shows some images more than once, pixel for pixel."""
+        transform = self.training.transform
+        has_finite_data = any(images.length for images in self.training.source.list_image_sources())
+        return has_finite_data and (not isinstance(transform, Augmentation) or bool(transform.options.variants))
+
     def get_inference_tile_size(self) -> int | None:
         """Return the tile size for new images: that of the user's own data, unless its parts disagree."""
         parts = self.sources[0].list_parts()

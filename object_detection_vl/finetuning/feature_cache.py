@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -21,10 +22,7 @@ class _CachedForward:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         inputs = (arguments, options)
-        pixels = _list_tensors(inputs)[0]
-        if pixels.ndim != _BATCHED_IMAGE_DIMENSIONS:  # Qwen concatenates the patches of all images.
-            return tree_map_only(torch.Tensor, torch.clone, self._get_output(inputs))
-        outputs = [self._get_output(_select_row(inputs, index)) for index in range(len(pixels))]
+        outputs = list(map(self._get_output, _split_images(inputs)))
         return tree_map(lambda *values: torch.cat(values) if torch.is_tensor(values[0]) else values[0], *outputs)
 
     def _get_output(self, inputs: Any) -> Any:
@@ -58,5 +56,16 @@ def _count_bytes(tree: Any) -> int:
     return sum(tensor.nbytes for tensor in _list_tensors(tree))
 
 
-def _select_row(tree: Any, index: int) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: tensor[index : index + 1], tree)
+def _split_images(inputs: Any) -> list[Any]:
+    """Return the tower's inputs for each image, or all of them together if their layout is unknown."""
+    pixels, *others = _list_tensors(inputs)
+    if pixels.ndim == _BATCHED_IMAGE_DIMENSIONS:
+        return [
+            tree_map_only(torch.Tensor, itemgetter(slice(index, index + 1)), inputs) for index in range(len(pixels))
+        ]
+    (_, *arguments), options = inputs
+    if len(others) != 1 or arguments or "grid_thw" not in options:
+        return [inputs]
+    grids = options["grid_thw"]  # Qwen concatenates the patches of all images.
+    patches = pixels.split(grids.prod(dim=1).tolist())
+    return [((image,), options | {"grid_thw": grid[None]}) for image, grid in zip(patches, grids)]

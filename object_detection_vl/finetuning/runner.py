@@ -124,7 +124,7 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     stage_directory = Path(arguments.output_dir)
     stage_directory.mkdir(exist_ok=True)
     set_seed(arguments.seed)
-    model = _load_policy(plan, model_path, arguments.device)
+    model = _load_policy(plan, stage, model_path, arguments.device)
     with _keep_trainable_weights(model):
         trainer = _build_sft_trainer(plan, model) if stage == "sft" else _build_grpo_trainer(plan, model)
     local_backend = LocalBackend(model, plan.codec, config.eval_batch_size)
@@ -159,7 +159,7 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     PartialState().wait_for_everyone()
 
 
-def _load_policy(plan: RunPlan, model_path: str, device: torch.device) -> Model:
+def _load_policy(plan: RunPlan, stage: Stage, model_path: str, device: torch.device) -> Model:
     config = plan.config
     # Small updates to bfloat16 weights are rounded away, so only frozen weights use it.
     dtype = "bfloat16" if device.type == "cuda" and config.lora.rank else "float32"
@@ -168,7 +168,8 @@ def _load_policy(plan: RunPlan, model_path: str, device: torch.device) -> Model:
         model = model.merge_and_unload().requires_grad_()
     elif config.lora.rank and not isinstance(model, PeftModel):
         model = add_adapter(model, config.lora)
-    cache_vision_features(model)
+    if stage == "grpo" or plan.data.repeats_images:
+        cache_vision_features(model)
     return model
 
 

@@ -33,7 +33,8 @@ def resolve_model_path(model: str | Path) -> str:
         return str(path / MODEL_DIRECTORY)
     if not path.is_dir():
         return _resolve_hub_model(str(model))
-    if not any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG_FILE)):
+    is_model = any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG_FILE))
+    if not is_model and path.name != MODEL_DIRECTORY:  # A served model needs only the settings.
         raise InputError(
             f"{model} is neither a model nor a finished training run. Finish the run with its own command."
         )

@@ -7,13 +7,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from object_detection_vl.core.box_ops import FloatArray, compute_iou, to_box_array
+from object_detection_vl.core.box_ops import FloatArray, IndexArray, compute_iou, to_box_array
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.scoring.matching import compare_labels
 
 _DUPLICATE_IOU = 0.9
-_VOTE_IOU = 0.5
+_VOTE_IOU = 0.4
+_FULL_VOTE_AGREEMENT = 0.5
+_PRIOR_AGREED_BOXES = 5
+_THRESHOLD_MARGIN = 0.9
 
 
 def remove_repeated_boxes(boxes: Boxes) -> Boxes:
@@ -50,11 +53,25 @@ def merge_by_vote(samples: Sequence[Boxes], *, compare_label_text: bool = True) 
             clusters[seed] = [index for index in closest if iou[index] > 0] or [seed]
             is_free[clusters[seed]] = False
     medians = to_box_array([np.median(boxes.xyxy[members], axis=0) for members in clusters.values()])
-    shares = np.array([len(members) / len(samples) for members in clusters.values()])
+    sample_indices = np.repeat(np.arange(len(samples)), np.diff(bounds))
+    voters = [sample_indices[members] for members in clusters.values()]
+    weights = _weigh_samples(voters, np.diff(bounds))
+    shares = np.array([weights[indices].sum() / weights.sum() for indices in voters]).clip(max=1)
     return replace(boxes.select(np.array(list(clusters), dtype=np.intp)), xyxy=medians, confidence=shares)
 
 
 def get_vote_threshold(sample_count: int) -> float:
-    """Return the default minimum share: a third of the samples, and at least two of three or more."""
+    """Return the default minimum share: just under a third of the samples, and at least two of three or more."""
     vote_count = max(math.ceil(sample_count / 3), min(2, sample_count - 1))
-    return math.floor(1000 * vote_count / sample_count) / 1000
+    return round(_THRESHOLD_MARGIN * vote_count / sample_count, 3)
+
+
+def _weigh_samples(voters: Sequence[IndexArray], box_counts: IndexArray) -> FloatArray:
+    """Return 1 for each sample, and less for one that agrees with the others under half as well as the best does.
+
+    Agreement is a sample's F1 against the objects that have two votes, smoothed so that a few boxes decide nothing.
+    """
+    agreed = [indices for indices in voters if len(indices) > 1]
+    agreed_counts = np.bincount(np.concatenate([np.empty(0, np.intp), *agreed]), minlength=len(box_counts))
+    agreement = 2 * (agreed_counts + _PRIOR_AGREED_BOXES) / (box_counts + len(agreed) + 2 * _PRIOR_AGREED_BOXES)
+    return np.minimum(1, agreement / agreement.max() / _FULL_VOTE_AGREEMENT)

@@ -19,6 +19,8 @@ class HubHandler(BaseHTTPRequestHandler):
             return self.respond({}, 404, {"X-Error-Code": "RepoNotFound"})
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
         if is_api and "tree" in parts:
+            if len(parts) > 6:  # No repository here has a subdirectory.
+                return self.respond({}, 404, {"X-Error-Code": "EntryNotFound"})
             return self.respond(
                 [
                     {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}

@@ -48,19 +48,24 @@ def test_greedy_replies_and_log_probabilities_equal_generate(family, model_direc
             assert reply.logprobs == pytest.approx(logprobs, abs=1e-3)
 
 
-def test_drafts_change_no_sampled_reply_and_save_passes(model_directory, monkeypatch):
+def test_drafts_change_no_sampled_reply(model_directory, monkeypatch):
     replies = []
-    pass_counts = []
     for length in (0, 8):
         monkeypatch.setattr(DraftPlanner, "choose_length", lambda self, contexts, length=length: length)
         backend = open_backend(model_directory)
-        passes = []
-        backend.model.register_forward_hook(lambda *_, passes=passes: passes.append(1))
         replies.append([reply.text for _ in range(2) for reply in backend.generate_replies(build_prompts(), 40, 4)])
-        pass_counts.append(len(passes))
     assert replies[0] == replies[1]
     assert len(set(replies[0])) > 12
-    assert pass_counts[1] < pass_counts[0]
+
+
+def test_right_draft_saves_passes(model_directory, monkeypatch):
+    monkeypatch.setattr(DraftPlanner, "choose_length", lambda self, contexts: 8)
+    backend = open_backend(model_directory)
+    list(backend.generate_replies(build_prompts()[:1], 40))
+    passes = []
+    backend.model.register_forward_hook(lambda *_: passes.append(1))
+    (reply,) = backend.generate_replies(build_prompts()[:1], 40)
+    assert len(passes) < reply.token_count / 2
 
 
 def test_sampled_tokens_follow_the_model_s_distribution(model_directory):

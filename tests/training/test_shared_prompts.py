@@ -3,16 +3,21 @@
 import pytest
 import torch
 from training.gradients import compute_gradient, compute_relative_error
-from training.runs import build_config, read_curve
+from training.runs import SOURCE, build_config, read_curve
 from transformers.models.qwen3_vl.modeling_qwen3_vl import Qwen3VLVisionModel
 from trl import GRPOTrainer
 
 from object_detection_vl.finetuning import grpo_trainer
 from object_detection_vl.finetuning.config import GrpoOptions, LoraOptions
+from object_detection_vl.finetuning.feature_cache import cache_vision_features
 from object_detection_vl.finetuning.grpo_trainer import DetectionGRPOTrainer
 from object_detection_vl.finetuning.micro_batches import count_prompt_copies, split_by_token_budget
 from object_detection_vl.finetuning.runner import train
+from object_detection_vl.finetuning.sft_trainer import AnswerCollator
 from object_detection_vl.finetuning.shared_prompt import SharedPrompt
+from object_detection_vl.models.codec import ChatCodec
+from object_detection_vl.models.loading import load_model, load_processor
+from object_detection_vl.trainers import trl
 
 REPLY_ADVANTAGES = GrpoOptions(box_advantages=False)
 
@@ -71,6 +76,28 @@ def test_step_encodes_each_image_at_most_twice(model_directory, monkeypatch, lor
         train(build_config(model_directory, grpo=grpo, method="grpo", lora=lora, output=f"run-{step_count}"))
         totals.append(sum(image_counts))
     assert totals[1] - totals[0] <= 2 * 2  # Two images, for generation and for the update.
+
+
+@pytest.mark.parametrize(("is_frozen", "expected_counts"), [(True, [2, 1]), (False, [2, 2])])
+def test_frozen_tower_encodes_each_image_once_in_any_batch(model_directory, monkeypatch, is_frozen, expected_counts):
+    image_counts = []
+    forward = Qwen3VLVisionModel.forward
+
+    def count_images(self, pixels, grid_thw, **options):
+        image_counts[-1] += len(grid_thw)
+        return forward(self, pixels, grid_thw, **options)
+
+    model = load_model(str(model_directory), "float32", torch.device("cpu")).requires_grad_(not is_frozen)
+    collator = AnswerCollator(ChatCodec(load_processor(str(model_directory))))
+    rows = trl.dataset(SOURCE, 3, image_size=64)
+    batches = [collator([rows[0], rows[1]]), collator([rows[2], rows[0]])]
+    expected = [model(**batch).logits for batch in batches]
+    monkeypatch.setattr(Qwen3VLVisionModel, "forward", count_images)
+    cache_vision_features(model)
+    for batch, logits in zip(batches, expected):
+        image_counts.append(0)
+        torch.testing.assert_close(model(**batch).logits, logits, atol=1e-4, rtol=1e-4)
+    assert image_counts == expected_counts
 
 
 def test_generation_is_split_when_a_group_does_not_fit(model_directory, monkeypatch):
