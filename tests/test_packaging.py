@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -119,3 +120,29 @@ def test_components_are_imported_at_the_top_level_for_static_scans():
     statements = ast.parse((ROOT / "object_detection_vl/__init__.py").read_text()).body
     names = {alias.name for node in statements if isinstance(node, ast.ImportFrom) for alias in node.names}
     assert {"DetectionEnv", "DetectionHarness", "DetectionTaskset"} <= names
+
+
+USE_ADAPTERS = """
+from object_detection_vl.trainers import ms_swift, verl
+verl.write_parquet("train.parquet", "facades", count=2, style="flat")
+ms_swift.write_jsonl("train.jsonl", "facades", count=2, style="flat")
+print(len(open("train.jsonl").readlines()), verl.compute_score.__name__)
+"""
+
+
+def test_adapters_resolve_beside_current_ms_swift_and_verl_and_run_without_verifiers(clone):
+    for trainer in ("ms-swift>=4.6", "verl>=0.10"):
+        Path("requirements.in").write_text(f"{trainer}\n{clone / 'adapters'}\n")
+        flags = ("--python", sys.executable, "--python-version", "3.12")
+        assert "verifiers==" not in run_command("uv", "pip", "compile", *flags, "requirements.in").stdout
+    install_requirements(clone / "adapters", "datasets<5")
+    assert not list(Path("venv").glob("lib/*/site-packages/verifiers"))
+    assert "2 compute_score" in run_installed("python", "-c", USE_ADAPTERS)
+
+
+def test_adapters_have_the_version_and_bounds_of_the_package():
+    package, adapters = (
+        tomllib.loads((ROOT / path / "pyproject.toml").read_text())["project"] for path in ("", "adapters")
+    )
+    assert adapters["version"] == package["version"]
+    assert set(adapters["dependencies"]) - set(package["dependencies"]) == {"datasets>=4,<6"}

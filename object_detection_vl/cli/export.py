@@ -25,6 +25,7 @@ def export_dataset(
     format: Format = "imagefolder",
     count: Annotated[int | None, Parameter(name=["-n", "--count"])] = None,
     split: str | None = None,
+    clean: bool = False,
     worker_count: WorkerCount = None,
     source_config: SourceOptions = None,
     prompt_config: PromptOptions = None,
@@ -37,6 +38,7 @@ def export_dataset(
         format: The format to write.
         count: The maximum number of images. An infinite source requires it.
         split: The only split to write. By default a dataset keeps all of its splits.
+        clean: Omit the invalid boxes, duplicate boxes and leaked images that `odvl check` reports.
         worker_count: The number of processes.
         source_config: The settings of the source.
         prompt_config: The settings of the prompts that `--format sft` writes.
@@ -48,6 +50,8 @@ def export_dataset(
     if format != SFT_FORMAT and (unused := prompt_options.keys() - {"image_size"}):
         raise InputError(f"{format_names(sorted(unused))} applies only to --format {SFT_FORMAT}, got {format}.")
     options = get_source_options(source_config) | prompt_options
+    if clean:
+        options["clean"] = True
     result = export_source(source, output_directory, format, count, split, worker_count, **options)
     print_export_result(result, output_directory)
 

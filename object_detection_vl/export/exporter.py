@@ -55,7 +55,8 @@ def export_source(
         split: The only split to write. By default a dataset keeps all of its splits, including an automatic hold-out.
         worker_count: The number of processes. By default it depends on the cores and the number of images.
         ray_address: A Ray cluster to run on.
-        **options: The settings of the source. `sft` also takes the fields of `config.PromptConfig`.
+        **options: The settings of the source. `sft` also takes the fields of `config.PromptConfig`. `clean=True` omits
+            the invalid boxes, duplicate boxes and leaked images of a dataset.
     """
     for name, value in (("count", count), ("worker_count", worker_count)):
         if value is not None and value < 1:

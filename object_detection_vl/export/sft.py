@@ -8,6 +8,7 @@ from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import format_file_stem
 from object_detection_vl.evaluation.example import build_example
 from object_detection_vl.export.staging import EncodedRecord
+from object_detection_vl.formats.grounding import LLAMA_FACTORY_INDEX_FILE
 from object_detection_vl.formats.writer import DatasetWriter, ExportRecord
 
 SUPPORTS_IGNORE_REGIONS = True
@@ -49,4 +50,4 @@ def write_dataset(writer: DatasetWriter) -> None:
     datasets = {
         split or "data": {"file_name": f"{split or 'data'}.jsonl", **_SHAREGPT_LAYOUT} for split in writer.splits
     }
-    writer.write_text("dataset_info.json", json.dumps(datasets, indent=2) + "\n")
+    writer.write_text(LLAMA_FACTORY_INDEX_FILE, json.dumps(datasets, indent=2) + "\n")

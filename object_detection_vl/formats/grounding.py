@@ -3,7 +3,7 @@
 import re
 from functools import partial
 from itertools import pairwise
-from posixpath import dirname, join, normpath
+from posixpath import basename, dirname, join, normpath
 from typing import Any
 
 from object_detection_vl.core.target import Target
@@ -26,6 +26,7 @@ from object_detection_vl.formats.swift_placeholders import fill_placeholders, ha
 from object_detection_vl.formats.text_files import read_json_rows
 from object_detection_vl.utils.files import decode_json
 
+LLAMA_FACTORY_INDEX_FILE = "dataset_info.json"
 _CONVERSATION_PATTERN = re.compile(r'"(?:messages|conversations|response)"\s*:')
 _IMAGE_PATTERN = re.compile(r'"images?"\s*:|<img>')
 
@@ -73,6 +74,8 @@ def read_dataset(directory: DatasetDirectory, options: ReadOptions) -> DatasetIn
 
 
 def _is_conversation(directory: DatasetDirectory, file: str) -> bool:
+    if basename(file) == LLAMA_FACTORY_INDEX_FILE:  # It names the columns of conversations, and holds none.
+        return False
     head = directory.read_head(file)
     return bool(_CONVERSATION_PATTERN.search(head) and (_IMAGE_PATTERN.search(head) or "<image>" in head))
 

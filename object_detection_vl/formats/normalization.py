@@ -39,10 +39,10 @@ class NormalizedAnnotations:
     annotations: list[Annotation] = field(default_factory=list)
     issues: list[Issue] = field(default_factory=list)
 
-    def raise_first_error(self) -> None:
-        """Raise `DatasetError` if the ground truth is wrong. An empty box is only dropped."""
+    def raise_first_error(self, tolerated_codes: frozenset[IssueCode]) -> None:
+        """Raise `DatasetError` if the ground truth is wrong. The boxes with `tolerated_codes` are only dropped."""
         for issue in self.issues:
-            if issue.is_error and issue.code != IssueCode.EMPTY_BOX:
+            if issue.is_error and issue.code not in tolerated_codes:
                 raise issue.to_error()
 
 

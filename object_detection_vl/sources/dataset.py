@@ -26,7 +26,7 @@ from object_detection_vl.errors import InputError, check_choice
 from object_detection_vl.formats.base import Annotation, DatasetIndex, ImageRecord, ReadOptions
 from object_detection_vl.formats.discovery import finalize_index, read_directory
 from object_detection_vl.formats.issues import DatasetError, Issue, IssueCode
-from object_detection_vl.formats.normalization import normalize_annotations
+from object_detection_vl.formats.normalization import NormalizedAnnotations, normalize_annotations
 from object_detection_vl.formats.own_outputs import find_model_labelled_records
 from object_detection_vl.formats.parquet import read_hub_dataset
 from object_detection_vl.sources.base import (
@@ -54,6 +54,9 @@ class Dataset:
         issues: The errors and warnings about the whole dataset. With `strict`, an error raises `DatasetError`.
     """
 
+    TOLERATED_CODES = frozenset({IssueCode.EMPTY_BOX})
+    """The errors whose boxes are dropped without an exception."""
+
     def __init__(
         self,
         name: str,
@@ -80,7 +83,7 @@ class Dataset:
         self.image_size = image_size
         self.index = _read_index(name, source_format, image_root, ReadOptions(box_format, subset, columns))
         self._strict = strict
-        errors = [issue for issue in self.index.issues if issue.is_error]
+        errors = [issue for issue in self.index.issues if issue.is_error and issue.code not in self.TOLERATED_CODES]
         if errors and strict:
             hint = f" `odvl check` lists {len(errors) - 1} more errors." if len(errors) > 1 else ""
             raise DatasetError(errors[0].code, errors[0].message + hint)
@@ -107,10 +110,19 @@ class Dataset:
         file = record.find_image()
         return read_image(file, _get_image_name(record, file), THUMBNAIL_SIZE)
 
+    def accept_annotations(self, normalized: NormalizedAnnotations) -> list[Annotation]:
+        """Return the ground truth of a record, or raise its first error."""
+        normalized.raise_first_error(self.TOLERATED_CODES)
+        return normalized.annotations
+
+    def create_source(self, indices: list[int], issues: list[Issue], *, has_automatic_holdout: bool) -> "DatasetSource":
+        """Return the records at `indices` as a source that reports `issues` after the dataset's own."""
+        return DatasetSource(self, indices, [*self.issues, *issues], has_automatic_holdout=has_automatic_holdout)
+
     def open_split(self, split: str | None) -> "DatasetSource":
         """Return the samples of `split`. See `open_source` for its values."""
         indices, issues = self.splits.select_indices(split)
-        return DatasetSource(self, indices, [*self.issues, *issues], has_automatic_holdout=self.splits.is_automatic)
+        return self.create_source(indices, issues, has_automatic_holdout=self.splits.is_automatic)
 
     def open_splits(self) -> dict[str, Source]:
         """Return every split by name, including an automatic hold-out."""
@@ -119,7 +131,7 @@ class Dataset:
             raise error.to_error()
         has_automatic_holdout = self.splits.is_automatic or self.index.has_exported_holdout
         return {
-            split: DatasetSource(self, indices, [*self.issues, *issues], has_automatic_holdout=has_automatic_holdout)
+            split: self.create_source(indices, issues, has_automatic_holdout=has_automatic_holdout)
             for split, indices in (self.splits.indices_by_split or {"": []}).items()
         }
 
@@ -257,8 +269,7 @@ class DatasetSource(Source):
         file = record.find_image()
         header = read_header(file, _get_image_name(record, file))
         normalized = normalize_annotations(record, header, self._dataset.label_orientation)
-        normalized.raise_first_error()
-        return _LoadedRecord(record, file, header, normalized.annotations)
+        return _LoadedRecord(record, file, header, self._dataset.accept_annotations(normalized))
 
     def _build_target(self, loaded: _LoadedRecord, categories: tuple[str, ...] | None = None) -> Target:
         """Return the request for `categories`, or by default for those that fit in the record's prompt."""

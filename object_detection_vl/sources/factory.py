@@ -68,12 +68,20 @@ def open_splits(source: SourceName, *, strict: bool = True, **options: Any) -> d
     return {"train": open_source(name, "train", **options), "val": open_source(name, EVALUATION, **options)}
 
 
-def open_export_splits(source: SourceName, split: str | None, **options: Any) -> dict[str, Source]:
-    """Open the splits that an export writes, by name. The name is empty for an export without splits."""
+def open_export_splits(
+    source: SourceName, split: str | None, *, clean: bool = False, **options: Any
+) -> dict[str, Source]:
+    """Open the splits that an export writes, by name. The name is empty for an export without splits.
+
+    With `clean`, a dataset opens without its invalid boxes and leaked images.
+    """
     name = os.fspath(source)
-    if split not in (None, ALL_SPLITS):
+    is_single_split = split not in (None, ALL_SPLITS)
+    if not clean and is_single_split:
         return {"": open_source(name, split, **options)}
     if not _is_dataset(name):
+        if clean:
+            raise InputError(f"clean applies only to a dataset, got {name}. Clean each dataset by itself.")
         opened = open_source(name, split, **options)
         if not opened.has_automatic_holdout:
             return {"": opened}
@@ -81,9 +89,8 @@ def open_export_splits(source: SourceName, split: str | None, **options: Any) ->
             return {"": open_source(name, "train", **options)}
     tile_size: TileSize = options.pop("tile_size", None) or "none"
     image_size = options.get("image_size") or DEFAULT_IMAGE_SIZE
-    return {
-        key: tile_source(images, tile_size, image_size, key) for key, images in open_splits(name, **options).items()
-    }
+    splits = _open_cleaned_splits(name, split, options) if clean else open_splits(name, **options)
+    return {key: tile_source(images, tile_size, image_size, key or split) for key, images in splits.items()}
 
 
 def tile_source(source: Source, tile_size: TileSize, image_size: int, split: str | None) -> Source:
@@ -112,6 +119,13 @@ def select_applicable_options(source: SourceName, defaults: dict[str, Any], opti
     else:
         accepted = set(_list_keyword_parameters(FacadeSource if name == FACADES else MixSource.from_settings))
     return {key: value for key, value in _remove_unset(defaults).items() if key in accepted or key == "tile_size"}
+
+
+def _open_cleaned_splits(name: str, split: str | None, options: dict[str, Any]) -> dict[str, Source]:
+    from object_detection_vl.sources.cleaning import CleanedDataset
+
+    dataset = CleanedDataset(name, **_validate_options(CleanedDataset, name, _remove_unset(options)))
+    return dataset.open_splits() if split in (None, ALL_SPLITS) else {"": dataset.open_split(split)}
 
 
 def _open_images(name: str, split: str | None, options: dict[str, Any]) -> Source:

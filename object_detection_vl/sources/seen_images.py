@@ -74,10 +74,11 @@ class ImageFilter:
             return False
         file_digest = source.get_image_digest(index)
         if file_digest not in self._results:  # The tiles of an image share it.
-            self._results[file_digest] = file_digest in self.digests or self._matches(ImageContent.read(source, index))
+            self._results[file_digest] = file_digest in self.digests or self.matches(ImageContent.read(source, index))
         return self._results[file_digest]
 
-    def _matches(self, image: ImageContent) -> bool:
+    def matches(self, image: ImageContent) -> bool:
+        """Return whether `image` is one of the images."""
         if not self.digests.isdisjoint(image.digests):
             return True
         return any(index.find_copy(image.signature) is not None for index in self.indexes)

@@ -10,9 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from object_detection_vl.config import PromptConfig, RewardConfig, TileSize
-from object_detection_vl.core.box_ops import COORDINATE_MAX, BoolArray, compute_areas
 from object_detection_vl.core.boxes import Boxes
-from object_detection_vl.core.labels import normalize_label
+from object_detection_vl.core.repetitions import find_repetitions
 from object_detection_vl.core.splits import ALL_SPLITS
 from object_detection_vl.dialects.prompt import check_descriptions
 from object_detection_vl.errors import InputError
@@ -25,8 +24,6 @@ from object_detection_vl.validation.measurement import SampleMeter
 from object_detection_vl.validation.report import ValidationReport
 
 _CAPTIONED_LABEL = "captioned objects"
-_DUPLICATE_IOU = 0.98
-_COMPARED_NEIGHBOR_COUNT = 8
 _RELOADED_SAMPLE_COUNT = 3
 
 
@@ -86,30 +83,8 @@ def find_duplicate_boxes(boxes: Boxes, locations: Sequence[str]) -> list[Issue]:
         Issue(
             IssueCode.DUPLICATE_BOX, f"{locations[index]}: the box is a duplicate, which rewards repetition. Remove it."
         )
-        for index in np.flatnonzero(_find_repetitions(boxes)).tolist()
+        for index in np.flatnonzero(find_repetitions(boxes)).tolist()
     ]
-
-
-def _find_repetitions(boxes: Boxes) -> BoolArray:
-    """Return a mask of the duplicates. Each box is compared with its nearest neighbors only, so memory is linear."""
-    from scipy.spatial import KDTree
-
-    if len(boxes) < 2:
-        return np.zeros(len(boxes), dtype=bool)
-    label_codes = np.unique(list(map(normalize_label, boxes.labels)), return_inverse=True)[1]
-    points, indices = np.unique(np.column_stack([boxes.xyxy, label_codes * COORDINATE_MAX]), axis=0, return_index=True)
-    neighbor_ranks = list(range(1, min(len(points), _COMPARED_NEIGHBOR_COUNT) + 1))
-    is_duplicate = np.ones(len(boxes), dtype=bool)
-    is_duplicate[indices] = False
-    xyxy = boxes.xyxy[indices]
-    for neighbors in indices[KDTree(points).query(points, neighbor_ranks)[1]].T:
-        others = boxes.xyxy[neighbors]
-        top_left = np.maximum(xyxy[:, :2], others[:, :2])
-        intersections = (np.minimum(xyxy[:, 2:], others[:, 2:]) - top_left).clip(0).prod(axis=1)
-        unions = compute_areas(xyxy) + compute_areas(others) - intersections
-        is_earlier = (neighbors < indices) & (label_codes[neighbors] == label_codes[indices])
-        is_duplicate[indices] |= is_earlier & (intersections > _DUPLICATE_IOU * unions)
-    return is_duplicate
 
 
 def _tile_images(images: Source, tile_size: TileSize, image_size: int, split: str) -> Source:
