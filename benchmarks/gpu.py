@@ -1,4 +1,4 @@
-"""The GPU check: peak memory, step time, our share of a step, and the update's speed-up over stock TRL.
+"""The GPU check: peak memory, step time, our share of a step, and the speed-ups over the stock tools.
 
     uv run --extra train --extra vllm benchmarks/gpu.py
 
@@ -17,7 +17,9 @@ from unittest.mock import patch
 
 import random_qwen
 import torch
+from decoding import measure_decoding
 from pydantic_config import cli
+from sft_speed import measure_sft_speed
 from transformers import TrainerCallback
 from update_speed import measure_update_speed
 
@@ -95,7 +97,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("--memory-gib", type=float)
-    parser.add_argument("--no-speedup", action="store_true", help="skip the comparison with stock TRL")
+    parser.add_argument("--no-speedup", action="store_true", help="skip the comparisons with TRL and transformers")
     flags, train_arguments = parser.parse_known_args()
     if not torch.cuda.is_available():
         parser.error("No GPU was found.")
@@ -104,4 +106,6 @@ if __name__ == "__main__":
     figures = {"device": torch.cuda.get_device_name()} | measure_training(cli(TrainConfig, args=train_arguments))
     if not flags.no_speedup:
         figures["update_speedup"] = measure_update_speed(seed=0, step_count=4)["speedup"]
+        figures["sft"] = measure_sft_speed(seed=0, step_count=4)
+        figures["decoding"] = measure_decoding(seed=0, image_count=64, latency_count=8, batch_sizes=(16, 64))
     print(json.dumps(figures))

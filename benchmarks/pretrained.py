@@ -14,16 +14,21 @@ from object_detection_vl.core.images import decode_data_url
 from object_detection_vl.core.visualization import Preview, build_contact_sheet
 from object_detection_vl.evaluation.records import read_runs
 from object_detection_vl.finetuning.runner import train
+from object_detection_vl.inference.evaluators import plan_model_evaluation
 from object_detection_vl.scoring.metrics import sum_counts
 
 CONFIG_FILE = Path(__file__).parents[1] / "examples/blood_cells.toml"
 PICTURE_IMAGE_COUNT = 5
 
 
-def compute_f1(rollouts, shift=0):
+def compute_shuffled_f1(rollouts):
     """A greedy reply depends only on its image, so shifting the replies is equivalent to shuffling the images."""
     replies = [rollout.reply for rollout in rollouts]
-    scores = (rollout.key.score(replies[index - shift]) for index, rollout in enumerate(rollouts))
+    scores = (
+        rollout.get_key().score(replies[index - shift])
+        for shift in range(1, len(rollouts))
+        for index, rollout in enumerate(rollouts)
+    )
     return sum_counts(result.counts for result in scores).f1
 
 
@@ -42,26 +47,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", required=True)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--split", default="test", help="the settings were tuned on val")
     parser.add_argument("--output", type=Path)
     parser.add_argument("--picture", type=Path, help="an image file for the before-and-after picture")
     flags = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("object_detection_vl").setLevel(logging.INFO)
     settings = tomllib.loads(CONFIG_FILE.read_text()) | {"source": flags.source, "output": flags.output}
-    settings["sft"]["seed"] = flags.seed
     start_time = time.perf_counter()
-    runs = read_runs(train(**settings).output_directory)[0]
+    directory = train(**settings, seed=flags.seed).output_directory
+    minutes = (time.perf_counter() - start_time) / 60
     if flags.picture:
-        draw_before_and_after(*runs, flags.picture)
-    before, after = (run.rollouts for run in runs)
-    shuffled_scores = [compute_f1(after, shift) for shift in range(1, len(after))]
+        draw_before_and_after(*read_runs(directory)[0], flags.picture)
+    evaluation = plan_model_evaluation(None, flags.split, None, {}, model=directory)
+    statistics = evaluation.run(evaluation.get_default_directory())
     figures = {
-        "f1_before": compute_f1(before),
-        "f1_after": compute_f1(after),
-        "f1_shuffled_images": sum(shuffled_scores) / len(shuffled_scores),
-        "held_out_images": len(after),
-        "minutes": (time.perf_counter() - start_time) / 60,
-        "cpu_minutes": time.process_time() / 60,
+        "f1": statistics.counts.f1,
+        "f1_50_95": statistics.f1_50_95,
+        "f1_shuffled_images": compute_shuffled_f1(statistics.run.rollouts),
+        "images": len(statistics.run.rollouts),
+        "training_minutes": minutes,
     }
     print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
 

@@ -37,7 +37,7 @@ from object_detection_vl.trainers.example_dataset import ExampleDataset
 RECIPE = build_article_config().grpo
 IMAGES_PER_STEP = 2
 MAX_ANSWER_BOXES = 100
-"""About the 98th percentile of the default source, past which the trainer skips a sample."""
+"""About the 98th percentile of the default source. One longer answer would dominate the mean."""
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -15,6 +15,7 @@ from object_detection_vl.models.decoding import DecodedRow, Decoder
 from object_detection_vl.models.drafting import DraftPlanner
 from object_detection_vl.models.loading import load_model, load_processor
 from object_detection_vl.models.memory import compute_generation_batch_size
+from object_detection_vl.models.packed_linear import pack_linear_layers
 from object_detection_vl.models.saved_settings import Quantization, get_base_model_path
 from object_detection_vl.models.types import Model
 
@@ -46,6 +47,8 @@ class LocalBackend:
         model = load_model(path, gpu_dtype if device.type == "cuda" else "float32", device, quantization=quantization)
         if isinstance(model, PeftModel) and model.dtype == torch.float32 and not quantization:
             model = model.merge_and_unload()  # Fewer bits would round the adapter away.
+        if not quantization:
+            pack_linear_layers(model)
         codec = ChatCodec(load_processor(path, processor_options), template_kwargs or {"enable_thinking": False})
         return cls(model, codec, batch_size)
 

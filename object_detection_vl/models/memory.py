@@ -7,7 +7,8 @@ from transformers.configuration_utils import get_head_shapes
 
 from object_detection_vl.models.types import Model
 
-_MAX_BATCH_SIZE = 256
+_MAX_BATCH_SIZES = {"cuda": 256, "cpu": 32}
+"""On a CPU, a larger batch is hardly faster, and delays the first results by minutes."""
 _FREE_MEMORY_FRACTION = 0.6
 _CPU_MEMORY_BYTES = 4 * 2**30
 _CACHE_COPY_FACTOR = 1.25
@@ -38,4 +39,4 @@ def compute_generation_batch_size(model: Model, token_count: int, image_bytes: i
     """Return how many sequences fit in the free memory, each of `token_count` tokens and `image_bytes` of pixels."""
     cache_bytes = token_count * compute_cache_bytes_per_token(model.config, model.dtype.itemsize)
     sequence_bytes = _CACHE_COPY_FACTOR * cache_bytes + _VISION_ACTIVATION_FACTOR * image_bytes
-    return max(1, min(_MAX_BATCH_SIZE, int(get_usable_memory(model.device) / sequence_bytes)))
+    return max(1, min(_MAX_BATCH_SIZES[model.device.type], int(get_usable_memory(model.device) / sequence_bytes)))

@@ -8,7 +8,9 @@ from training.tiny_families import FAMILIES, write_family_model
 
 from object_detection_vl.models import drafting
 from object_detection_vl.models.drafting import DraftPlanner, TokenHistory
+from object_detection_vl.models.loading import load_model
 from object_detection_vl.models.local import LocalBackend
+from object_detection_vl.models.packed_linear import pack_linear_layers
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 
 MAX_TOKENS = 24
@@ -26,10 +28,11 @@ def build_prompts():
     ]
 
 
-def generate_reference(backend, prompt):
+def generate_reference(path, backend, prompt):
+    model = load_model(str(path), "float32", backend.model.device)
     inputs = backend.codec.encode_prompts([prompt.to_template_messages()], [prompt.image]).to(backend.model.device)
     options = {"max_new_tokens": MAX_TOKENS, "eos_token_id": backend.codec.stop_token_ids, "do_sample": False}
-    output = backend.model.generate(**inputs, **options, output_logits=True, return_dict_in_generate=True)
+    output = model.generate(**inputs, **options, output_logits=True, return_dict_in_generate=True)
     token_ids = output.sequences[0, inputs["input_ids"].size(1) :].tolist()
     logprobs = [logits[0].log_softmax(0)[token_id].item() for logits, token_id in zip(output.logits, token_ids)]
     reply = backend.codec.decode_reply(token_ids)
@@ -39,9 +42,10 @@ def generate_reference(backend, prompt):
 @pytest.mark.parametrize("family", [*FAMILIES, "pretrained"])
 def test_greedy_replies_and_log_probabilities_equal_generate(family, model_directory, tmp_path, monkeypatch):
     monkeypatch.setattr(DraftPlanner, "choose_length", lambda self, contexts: min(5, max(map(len, contexts))))
-    backend = open_backend(model_directory if family == "pretrained" else write_family_model(family, tmp_path))
+    path = model_directory if family == "pretrained" else write_family_model(family, tmp_path)
+    backend = open_backend(path)
     prompts = build_prompts()
-    expected = [generate_reference(backend, prompt) for prompt in prompts]
+    expected = [generate_reference(path, backend, prompt) for prompt in prompts]
     for _ in range(2):  # The second time, an earlier reply is the draft.
         for reply, (text, logprobs) in zip(backend.generate_replies(prompts, MAX_TOKENS), expected, strict=True):
             assert reply.text == text
@@ -100,3 +104,14 @@ def test_draft_length_follows_the_measured_cost(token_cost, expected_range):
         length = planner.choose_length(contexts)
         planner.record_pass(1, length, 1 + token_cost * length)
     assert expected_range[0] <= length <= expected_range[1]
+
+
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_packed_layer_keeps_its_output_and_its_weight(has_bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(70, 33, bias=has_bias).requires_grad_(requires_grad=False)
+    pack_linear_layers(model := torch.nn.Sequential(layer))
+    assert model[0] is not layer
+    assert torch.equal(model[0].weight, layer.weight)
+    for inputs in (torch.randn(70), torch.randn(0, 70), torch.randn(3, 5, 70), torch.randn(70, 4).T):
+        torch.testing.assert_close(model(inputs), layer(inputs))
