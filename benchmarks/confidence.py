@@ -3,7 +3,7 @@
     uv run --extra train benchmarks/confidence.py RUN --split test [--formulas]
 
 It runs the model on `-n` images of its own source. `--formulas` also scores the alternatives to the default formula;
-choose among them on `val`, and report on `test`. Attention inside the box requires a Qwen architecture.
+choose among them on `val`, and report on `test`.
 """
 
 import argparse
@@ -13,7 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy.stats import mannwhitneyu
 
 from object_detection_vl import parse, score
@@ -24,7 +23,7 @@ from object_detection_vl.inference.config import resolve_detect_config
 from object_detection_vl.inference.detector import create_backend
 from object_detection_vl.inference.evaluators import plan_model_evaluation
 from object_detection_vl.scoring.advantages import find_tokens
-from object_detection_vl.scoring.confidence import collect_evidence
+from object_detection_vl.scoring.confidence import collect_evidence, measure_attention
 
 BIN_COUNT = 10
 
@@ -59,36 +58,11 @@ def measure_default(evaluation):
     }
 
 
-@torch.no_grad()
-def measure_attention(backend, prompt, reply, parsed):
-    """Return, for each box, the attention of its tokens on the image tokens inside it, over all layers and heads."""
-    inputs = backend.codec.encode_prompts([prompt.to_template_messages()], [prompt.image])
-    prompt_length = inputs["input_ids"].size(1)
-    reply_ids = torch.tensor([backend.codec.encode_answer(reply.text)])
-    inputs["input_ids"] = torch.cat([inputs["input_ids"], reply_ids], 1)
-    inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-    inputs["mm_token_type_ids"] = torch.nn.functional.pad(inputs["mm_token_type_ids"], (0, reply_ids.size(1)))
-    attentions = backend.model(**inputs.to(backend.model.device), output_attentions=True).attentions
-    weights = (
-        torch.stack(attentions).mean((0, 2))[0, prompt_length - 1 :, inputs["mm_token_type_ids"][0] > 0].cpu().numpy()
-    )
-    rows, columns = (inputs["image_grid_thw"][0, 1:] // backend.codec.processor.image_processor.merge_size).tolist()
-    y, x = (np.indices((rows, columns)).reshape(2, -1) + 0.5) * np.array([[1000 / rows], [1000 / columns]])
-    starts, ends = np.array(backend.codec.decode_reply(reply_ids[0].tolist()).token_spans).T
-    values = []
-    for (x1, y1, x2, y2), span in zip(parsed.boxes.xyxy, parsed.find_spans()):
-        is_inside = (abs(x - (x1 + x2) / 2) < (x2 - x1 + 1000 / columns) / 2) & (
-            abs(y - (y1 + y2) / 2) < (y2 - y1 + 1000 / rows) / 2
-        )
-        values.append(weights[find_tokens(starts, ends, span)][:, is_inside].sum(1).mean())
-    return np.array(values)
-
-
 def list_formulas(reply, parsed):
     evidence = collect_evidence(parsed, reply.token_spans, reply.logprobs)
     starts, ends = np.array(reply.token_spans).T
     box_logprobs = [np.array(reply.logprobs)[find_tokens(starts, ends, span)] for span in parsed.find_spans()]
-    return {
+    formulas = {
         "mean of all tokens": np.array([values.mean() for values in box_logprobs]),
         "decision and label": evidence.decisions,
         "mean coordinate": evidence.coordinates.mean(1),
@@ -97,16 +71,21 @@ def list_formulas(reply, parsed):
         "decision + all coordinates": evidence.decisions + evidence.coordinates.sum(1),
         "decision + worst coordinate": evidence.decisions + evidence.coordinates.min(1),
     }
+    if reply.attention is not None:
+        formulas["attention"] = np.log(measure_attention(parsed, reply.token_spans, reply.attention) + 1e-9)
+        formulas["decision + worst coordinate + attention"] = (
+            formulas["decision + worst coordinate"] + formulas["attention"]
+        )
+    return formulas
 
 
 def measure_formulas(run, data):
     config = resolve_detect_config(model=run)
     backend = create_backend(config)
+    backend.records_attention = True
     samples = [data.source[index] for index in data.indices]
     prompts = [build_prompt(sample, config) for sample in samples]
     replies = list(backend.generate_replies(prompts, config.max_tokens))
-    has_grid = hasattr(backend.codec.processor.image_processor, "merge_size")
-    backend.model.set_attn_implementation("eager")
     formulas = []
     is_correct = []
     for sample, prompt, reply in zip(samples, prompts, replies):
@@ -116,10 +95,7 @@ def measure_formulas(run, data):
                 score(ParseResult(parsed.boxes), replace(sample.boxes, ignored=None)).overlap.match_at_threshold().rows
             )
             is_correct.append(np.isin(np.arange(len(parsed.boxes)), rows))
-            attention = (
-                {"attention inside the box": measure_attention(backend, prompt, reply, parsed)} if has_grid else {}
-            )
-            formulas.append(list_formulas(reply, parsed) | attention)
+            formulas.append(list_formulas(reply, parsed))
     is_correct = np.concatenate(is_correct)
     return {name: compute_auroc(np.concatenate([item[name] for item in formulas]), is_correct) for name in formulas[0]}
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from object_detection_vl.core.box_ops import BoolArray, FloatArray
 from object_detection_vl.dialects import ParseResult
@@ -11,6 +12,9 @@ from object_detection_vl.evaluation.records import Rollout
 from object_detection_vl.scoring import score
 from object_detection_vl.scoring.confidence import MIN_CALIBRATION_BOXES, Calibration, choose_threshold
 from object_detection_vl.scoring.voting import remove_repeated_boxes
+
+ATTENTION_KEY = "attention"
+"""The entry of a validation box's `data` that holds the attention inside it."""
 
 
 def collect_outcomes(rollouts: Sequence[Rollout]) -> tuple[FloatArray, BoolArray]:
@@ -28,11 +32,26 @@ def collect_outcomes(rollouts: Sequence[Rollout]) -> tuple[FloatArray, BoolArray
 
 
 def fit_confidence_settings(rollouts: Sequence[Rollout]) -> dict[str, Any]:
-    """Return the model's `calibration` and `min_confidence`, or nothing if the rollouts have too few boxes."""
-    confidence, is_correct = collect_outcomes(rollouts)
-    if len(confidence) < MIN_CALIBRATION_BOXES:
-        return {}
-    calibration = Calibration.fit(confidence, is_correct)
+    """Return the model's calibrations and `min_confidence`, or nothing if the rollouts have too few boxes.
+
+    `calibration` is for log-probabilities alone, as an endpoint gives them. `attention_calibration` is for their
+    product with the attention, if the rollouts have it. Both give probabilities, so they share the threshold.
+    """
+    variants = {"calibration": rollouts}
+    if any("data" in box for rollout in rollouts if rollout.detection for box in rollout.detection.boxes):
+        variants["attention_calibration"] = list(map(_multiply_by_attention, rollouts))
     ground_truth_count = sum(len(rollout.get_key().boxes) for rollout in rollouts)
-    threshold = choose_threshold(calibration.apply(confidence), is_correct, ground_truth_count)
-    return {"calibration": list(calibration), "min_confidence": threshold}
+    settings: dict[str, Any] = {}
+    for name, variant in variants.items():
+        confidence, is_correct = collect_outcomes(variant)
+        if len(confidence) >= MIN_CALIBRATION_BOXES:
+            calibration = Calibration.fit(confidence, is_correct)
+            settings[name] = list(calibration)
+            settings["min_confidence"] = choose_threshold(calibration.apply(confidence), is_correct, ground_truth_count)
+    return settings
+
+
+def _multiply_by_attention(rollout: Rollout) -> Rollout:
+    assert rollout.detection
+    boxes = [box | {"confidence": box["confidence"] * box["data"][ATTENTION_KEY]} for box in rollout.detection.boxes]
+    return replace(rollout, detection=replace(rollout.detection, boxes=boxes))

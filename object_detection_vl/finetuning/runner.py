@@ -147,6 +147,7 @@ def _run_stage(plan: RunPlan, stage: Stage, model_path: str, model_directory: Pa
     _write_evaluations(plan, evaluator, "after" if stage == config.stages[-1] else stage)
     confidence_settings = {}
     if plan.data.validation and stage == config.stages[-1]:
+        local_backend.records_attention = True
         local_evaluator = replace(evaluator, backend=local_backend)
         confidence_settings = fit_confidence_settings(local_evaluator.collect_rollouts(plan.data.validation))
     temporary_directory = model_directory.with_name(f".{MODEL_DIRECTORY}")

@@ -1,6 +1,6 @@
 """Evaluate a model during a run, and store the rollouts as `odvl report` reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import batched
 from pathlib import Path
 from statistics import fmean
@@ -8,11 +8,12 @@ from statistics import fmean
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
+from object_detection_vl.evaluation.calibration import ATTENTION_KEY
 from object_detection_vl.evaluation.example import get_task_reference
 from object_detection_vl.evaluation.records import Detection, Rollout
 from object_detection_vl.finetuning.config import TrainConfig
 from object_detection_vl.models.backend import Backend, Reply
-from object_detection_vl.scoring.confidence import add_confidence
+from object_detection_vl.scoring.confidence import add_confidence, measure_attention
 from object_detection_vl.scoring.metrics import sum_counts
 from object_detection_vl.trainers.example_dataset import ExampleDataset
 from object_detection_vl.utils.files import write_atomic
@@ -64,8 +65,11 @@ class Evaluator:
         parsed = result.parse_result
         source_index = examples.locate_sample(index)
         is_reduced = examples.source.may_exceed_image_size
+        boxes = add_confidence(parsed, reply.token_spans, reply.logprobs)
+        if reply.attention is not None:
+            boxes = replace(boxes, data={ATTENTION_KEY: measure_attention(parsed, reply.token_spans, reply.attention)})
         detection = Detection(
-            add_confidence(parsed, reply.token_spans, reply.logprobs).to_records(),
+            boxes.to_records(),
             examples.source.get_layout(source_index).image_size if is_reduced else example.sample.image.size,
             issues=[issue.name for issue in parsed.issues],
             has_answer=parsed.has_answer,

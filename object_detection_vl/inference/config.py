@@ -27,7 +27,7 @@ MAX_SAMPLES = 64
 _SAVED_SETTINGS = (
     *PromptConfig.model_fields,
     *("categories", "max_categories", "queries", "tile_size", "max_tokens", "chat_template_kwargs", "quantization"),
-    *("calibration", "min_confidence"),
+    *("calibration", "attention_calibration", "min_confidence"),
 )
 _HARMLESS_SETTINGS = {"base_url", "api_key_var", "concurrency", "is_dialect_explicit", "run", "min_confidence"}
 """A server may move. `run` counts by its settings and content, and a threshold is applied to stored results."""
@@ -47,6 +47,7 @@ class DetectConfig(PromptConfig):
     tile_size: int | None = Field(None, ge=MIN_IMAGE_SIZE)
     samples: int = Field(1, ge=1, le=MAX_SAMPLES)
     calibration: Calibration | None = None
+    attention_calibration: Calibration | None = None
     min_confidence: float = Field(0.0, ge=0, le=1)
     api_key_var: str | None = None
     max_tokens: int | None = Field(None, ge=1)
@@ -112,7 +113,11 @@ def resolve_detect_config(*, has_request_per_image: bool = False, **options: Any
         saved["captions"] &= "categories" in given
     config_samples = given.get("samples", 1)
     if isinstance(config_samples, int) and config_samples > 1:  # The saved values are for one greedy reply.
-        saved |= {"calibration": None, "min_confidence": get_vote_threshold(config_samples)}
+        saved |= {
+            "calibration": None,
+            "attention_calibration": None,
+            "min_confidence": get_vote_threshold(config_samples),
+        }
     settings = saved | given
     if settings.get("tile_size") == "none":
         del settings["tile_size"]

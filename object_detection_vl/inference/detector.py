@@ -129,7 +129,9 @@ def create_backend(config: DetectConfig) -> Backend:
 
     path = resolve_model_path(config.model)
     options = {} if read_saved_settings(path) else compute_bounded_processor_options(path, config.image_size)
-    return LocalBackend.load(path, config.chat_template_kwargs, config.quantization, config.concurrency, options)
+    backend = LocalBackend.load(path, config.chat_template_kwargs, config.quantization, config.concurrency, options)
+    backend.records_attention = config.attention_calibration is not None
+    return backend
 
 
 def _build_model_fields(config: DetectConfig) -> dict[str, Any]:

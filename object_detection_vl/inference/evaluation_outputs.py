@@ -73,11 +73,7 @@ def _build_results(rollout: Rollout, ids: CocoIds) -> list[dict[str, Any]]:
     detection = rollout.detection
     assert detection is not None
     category_ids = {normalize_label(name): key for key, name in reversed(list(ids.class_names.items())) if name}
-    image = (
-        {"image_id": detection.image_number, "file_name": rollout.id}
-        if ids.image_id is None
-        else {"image_id": ids.image_id}
-    )
+    image = {"image_id": detection.image_number if ids.image_id is None else ids.image_id, "file_name": rollout.id}
     return [
         image | {"category_id": category_ids[label], "bbox": box, "score": record.get("confidence", 1.0)}
         for record, box in zip(detection.boxes, convert_to_coco_boxes(detection.boxes, detection.original_size))

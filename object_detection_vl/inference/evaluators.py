@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from object_detection_vl.core.images import encode_jpeg, fit_image
 from object_detection_vl.core.labels import normalize_label
 from object_detection_vl.core.sample import Sample
 from object_detection_vl.core.splits import ALL_SPLITS, EVALUATION
-from object_detection_vl.errors import InputError
+from object_detection_vl.errors import InputError, format_names
 from object_detection_vl.evaluation.records import Detection, Rollout
 from object_detection_vl.inference import predictions_file
 from object_detection_vl.inference.config import DetectConfig, locate_model, resolve_detect_config
@@ -82,6 +83,7 @@ def plan_prediction_evaluation(
     by_index, outside = _match_images(predictions, source, count)
     if outside and split is None and source.has_automatic_holdout:  # The detector knew nothing of our hold-out.
         source = open_split(ALL_SPLITS)
+        source.warnings = ["The predictions are not limited to the automatic hold-out, so every image is scored."]
         by_index, outside = _match_images(predictions, source, count)
     elif outside and by_index and source.has_automatic_holdout:
         outside = _match_images(outside, open_split(ALL_SPLITS), count)[1]
@@ -92,6 +94,7 @@ def plan_prediction_evaluation(
             "Check --source and --split."
         )
     data = select_evaluation_data(source, split or EVALUATION, count, None)
+    data.warnings.extend(_describe_matching(data, by_index))
     records = {index: _convert_predictions(source, index, items) for index, items in by_index.items()}
     digests = {file.name: compute_content_digest(file) for file in predictions_file.list_prediction_files(path)}
     settings = {"predictions_digest": compute_digest(digests), "data_digest": data.compute_digest()}
@@ -158,7 +161,7 @@ class _ModelEvaluator:
         )
         rollout.reply = result.reply
         rollout.truncated = result.truncated
-        rollout.sampling = {"samples": self.config.samples, "minimum confidence": self.config.min_confidence}
+        rollout.sampling = {"samples": self.config.samples}
         return _complete_rollout(rollout, detection, self.data, index)
 
 
@@ -192,6 +195,18 @@ def _match_images(
         by_index[matcher.find_index(prediction)].append(prediction)
     outside = by_index.pop(None, [])
     return by_index, outside
+
+
+def _describe_matching(data: EvaluationData, by_index: dict[int, list[Prediction]]) -> Iterator[str]:
+    """Yield the assumptions that decide a score, and that the predictions' format cannot confirm."""
+    if missing_count := sum(index not in by_index for index in data.indices):
+        yield f"{missing_count} of {len(data.indices)} images have no prediction, so their objects count as missed."
+    boxes = ((index, item) for index, items in by_index.items() for item in items if item.box)
+    for index, first in islice(boxes, 1):
+        names = predictions_file.number_classes(data.source.get_coco_ids(index).class_names)
+        if first.class_index is not None and first.category is None and len(names) > 1:
+            classes = format_names(f"{number} ({name or 'not requested'})" for number, name in names.items())
+            yield f"The class indices are read as {classes}. For another order, put a classes.txt beside the files."
 
 
 def _convert_predictions(source: Source, index: int, predictions: Sequence[Prediction]) -> list[BoxRecord]:

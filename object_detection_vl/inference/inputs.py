@@ -26,7 +26,10 @@ def list_images(images: ImageInput | Iterable[ImageInput]) -> list[SingleImage]:
         raise InputError(f"An image must be a path, a PIL image or an RGB array, got {type(images).__name__}.")
     results: list[SingleImage] = []
     for image in images:
-        results += _list_pages(Path(image)) if isinstance(image, str | os.PathLike) else [_convert_image(image)]
+        if not isinstance(image, str | os.PathLike):
+            results.append(_convert_image(image))
+        else:
+            results += list_input_files(Path(image)) if Path(image).is_dir() else _list_pages(Path(image))
     return results
 
 
@@ -46,7 +49,10 @@ def list_input_files(path: Path) -> list[Path | Page]:
 def load_image(image: SingleImage, max_side: int | None) -> tuple[ImageSize, Image.Image]:
     """Return the size of the upright original, and the image. A file is decoded at no more than `max_side`."""
     if isinstance(image, Image.Image):
-        upright = convert_to_rgb(ImageOps.exif_transpose(image))
+        try:
+            upright = convert_to_rgb(ImageOps.exif_transpose(image))
+        except (OSError, ValueError, AssertionError) as error:  # Pillow asserts that the file is still open.
+            raise InputError(f"The PIL image cannot be decoded, or its file is closed: {error!r}.") from None
         upright.info = {}
         return upright.size, upright
     return read_header(image, str(image)).size, read_image(image, str(image), max_side)

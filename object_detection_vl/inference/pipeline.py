@@ -17,7 +17,7 @@ from object_detection_vl.errors import InputError
 from object_detection_vl.inference.config import DetectConfig
 from object_detection_vl.inference.result import DetectionResult
 from object_detection_vl.models.backend import Backend, Reply
-from object_detection_vl.scoring.confidence import add_confidence, find_confident_boxes
+from object_detection_vl.scoring.confidence import add_confidence, find_confident_boxes, measure_attention
 from object_detection_vl.scoring.voting import merge_by_vote, remove_repeated_boxes
 
 _CONFIDENCE_DECIMALS = 6
@@ -103,14 +103,13 @@ def _build_result(job: _Job, config: DetectConfig) -> DetectionResult:
         for (labels, size), replies in zip(job.prompts, batched(job.replies, config.samples))
     ]
     error = next(filter(None, map(_describe_failure, groups)), None)
-    group_boxes = [_merge_samples(group, job.target) for group in groups]
+    group_boxes = [_merge_samples(group, job.target, config) for group in groups]
     tile_boxes = [Boxes.concatenate(parts) for parts in batched(group_boxes, len(groups) // len(job.windows))]
     boxes = tile_boxes[0]
     if len(tile_boxes) > 1:
         boxes = merge_tile_boxes(tile_boxes, job.windows, job.image_size, compare_labels=not job.target.has_free_labels)
     if boxes.confidence is not None:
-        confidence = config.calibration.apply(boxes.confidence) if config.calibration else boxes.confidence
-        boxes = replace(boxes, confidence=confidence.round(_CONFIDENCE_DECIMALS))
+        boxes = replace(boxes, confidence=boxes.confidence.round(_CONFIDENCE_DECIMALS))
     return replace(
         result,
         boxes=None if error else boxes.select(find_confident_boxes(boxes, config.min_confidence)),
@@ -137,11 +136,22 @@ def _describe_failure(samples: Sequence[tuple[Reply, ParseResult]]) -> str | Non
     return f"unparsable reply: {parsed.problems[0]}"
 
 
-def _merge_samples(samples: Sequence[tuple[Reply, ParseResult]], target: Target) -> Boxes:
+def _merge_samples(samples: Sequence[tuple[Reply, ParseResult]], target: Target, config: DetectConfig) -> Boxes:
     """Return the objects of the replies to one prompt. Incomplete replies vote only if there is no other."""
     voters = [(reply, parsed) for reply, parsed in samples if _is_complete(parsed)] or samples
     if len(samples) == 1:
-        reply, parsed = samples[0]
-        return remove_repeated_boxes(add_confidence(parsed, reply.token_spans, reply.logprobs))
+        return remove_repeated_boxes(_add_calibrated_confidence(*samples[0], config))
     boxes = [remove_repeated_boxes(parsed.boxes) for _, parsed in voters]
+    if len(boxes) == 1:  # A single voter gives no share.
+        return boxes[0]
     return merge_by_vote(boxes, compare_label_text=not target.has_free_labels)
+
+
+def _add_calibrated_confidence(reply: Reply, parsed: ParseResult, config: DetectConfig) -> Boxes:
+    boxes = add_confidence(parsed, reply.token_spans, reply.logprobs)
+    if boxes.confidence is None:
+        return boxes
+    if config.attention_calibration and reply.attention is not None:
+        shares = measure_attention(parsed, reply.token_spans, reply.attention)
+        return replace(boxes, confidence=config.attention_calibration.apply(boxes.confidence * shares))
+    return replace(boxes, confidence=config.calibration.apply(boxes.confidence)) if config.calibration else boxes

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from object_detection_vl.core.box_ops import FloatArray
 from object_detection_vl.dialects import Prompt
 from object_detection_vl.dialects.scan_result import Span
 
@@ -20,6 +21,7 @@ class Reply:
         error: Why there is no reply.
         token_spans: The characters of each token, if the backend reports its tokens.
         logprobs: The log-probability of each of those tokens, if the backend reports them.
+        attention: For each token but the first, its share of attention on each cell of a grid over the image.
         token_count: The number of generated tokens, if it is known.
         is_loop: Whether the reply was stopped because it kept repeating itself.
     """
@@ -29,6 +31,7 @@ class Reply:
     error: str | None = None
     token_spans: Sequence[Span] = ()
     logprobs: Sequence[float] | None = None
+    attention: FloatArray | None = None
     token_count: int | None = None
     is_loop: bool = False
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from transformers import BatchFeature
 
 from object_detection_vl.models.drafting import DraftPlanner, TokenHistory
+from object_detection_vl.models.image_attention import ImageGrid, record_attention
 from object_detection_vl.models.row_cache import wrap_cache
 from object_detection_vl.models.types import Model
 
@@ -20,6 +22,9 @@ class DecodedRow:
     history: TokenHistory
     random_values: torch.Tensor | None
     """For sampling, a uniform value for each token. They are drawn in advance, so drafts do not change the reply."""
+    grid: ImageGrid | None = None
+    attention: list[torch.Tensor] = field(default_factory=list)
+    """With a `grid`, the attention on it with which each token but the first was predicted."""
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     is_loop: bool = False
@@ -40,6 +45,7 @@ class Decoder:
     max_tokens: int
     sample_count: int = 1
     temperature: float = 0.0
+    records_attention: bool = False
 
     @torch.no_grad()
     def decode_batch(self, inputs: BatchFeature, generator: torch.Generator) -> list[DecodedRow]:
@@ -55,6 +61,9 @@ class Decoder:
             logits = logits[indices]
             positions = positions[..., indices, :]
         all_rows = rows = [self._create_row(generator) for _ in logits]
+        if self.records_attention and self.sample_count == 1 and row_cache.supports_drafts:
+            for row, grid in zip(rows, ImageGrid.find_all(self.model, inputs) or ()):
+                row.grid = grid
         self._accept_tokens(rows, logits, [[] for _ in rows])
         while unfinished := [index for index, row in enumerate(rows) if not row.is_finished]:
             if len(unfinished) < len(rows):
@@ -82,14 +91,18 @@ class Decoder:
         ]
         cached_counts = torch.tensor([len(row.token_ids) - 1 for row in rows])
         offsets = cached_counts[:, None] + torch.arange(1, length + 2)
-        logits = self.model(
-            input_ids=torch.tensor(token_ids, device=self.model.device),
-            attention_mask=row_cache.prepare_pass(cached_counts, length + 1),
-            position_ids=last_prompt_positions + offsets.to(self.model.device),
-            cache=row_cache.cache,
-            use_cache=True,
-        ).logits
+        layers: list[torch.Tensor] = []
+        with record_attention(self.model, layers) if rows[0].grid else nullcontext():
+            logits = self.model(
+                input_ids=torch.tensor(token_ids, device=self.model.device),
+                attention_mask=row_cache.prepare_pass(cached_counts, length + 1),
+                position_ids=last_prompt_positions + offsets.to(self.model.device),
+                cache=row_cache.cache,
+                use_cache=True,
+            ).logits
         accepted_counts = self._accept_tokens(rows, logits, drafts)
+        if layers:
+            _append_attention(rows, torch.stack(layers).mean(0))
         self.planner.record_pass(len(rows), length, time.perf_counter() - start_time)
         for (_, contexts), accepted_count in zip(proposals, accepted_counts):
             self.planner.record_draft(contexts[:length], accepted_count)
@@ -126,6 +139,14 @@ class Decoder:
         cumulative = (logits / self.temperature).softmax(-1).cumsum(-1)
         thresholds = values.to(logits.device)[..., None] * cumulative[..., -1:]
         return torch.searchsorted(cumulative, thresholds, right=True).clamp(max=logits.size(-1) - 1)
+
+
+def _append_attention(rows: list[DecodedRow], attention: torch.Tensor) -> None:
+    """Keep the image's part of a pass's `attention`, of shape (B, Q, K), for the tokens that each row accepted."""
+    for row, row_attention in zip(rows, attention):
+        assert row.grid
+        accepted_count = len(row.token_ids) - 1 - len(row.attention)
+        row.attention += row_attention[:accepted_count, row.grid.token_indices].unbind()
 
 
 def _run_prompts(

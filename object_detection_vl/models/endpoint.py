@@ -9,6 +9,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+import httpx
 import openai
 
 from object_detection_vl.dialects import Prompt
@@ -71,7 +72,10 @@ class EndpointBackend:
         self._model_fields = model_fields
         self._user_fields = user_fields
         self._concurrency = concurrency or DEFAULT_CONCURRENCY
-        self._client = openai.OpenAI(base_url=base_url, api_key=self._api_key or "EMPTY", max_retries=_MAX_RETRIES)
+        try:
+            self._client = openai.OpenAI(base_url=base_url, api_key=self._api_key or "EMPTY", max_retries=_MAX_RETRIES)
+        except httpx.InvalidURL as error:
+            raise InputError(f"base_url must be like http://localhost:8000/v1, got {base_url}: {error}.") from None
         self._rejected_fields: set[str] = set()
 
     def generate_replies(
@@ -140,7 +144,8 @@ def _parse_response(response: Any) -> Reply:
         text = get_completion_text([choice["message"]])
         spans, logprobs = _align_tokens(text, choice.get("logprobs"))
         token_count = (response.get("usage") or {}).get("completion_tokens") or len(spans) or None
-        return Reply(text, finish_reason in _TRUNCATED_FINISH_REASONS, None, spans, logprobs, token_count)
+        truncated = finish_reason in _TRUNCATED_FINISH_REASONS
+        return Reply(text, truncated, token_spans=spans, logprobs=logprobs, token_count=token_count)
     except (KeyError, IndexError, TypeError, AttributeError):
         return Reply(error=f"the response is not a chat completion: {response}")
 

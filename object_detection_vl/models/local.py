@@ -23,11 +23,16 @@ DEFAULT_MAX_TOKENS = 4096
 
 
 class LocalBackend:
-    """Runs `model` in batches of `batch_size` replies, or as large as the free memory allows at the token limit."""
+    """Runs `model` in batches of `batch_size` replies, or as large as the free memory allows at the token limit.
+
+    Attributes:
+        records_attention: Whether a greedy reply gets its `attention`, if the model's architecture allows it.
+    """
 
     def __init__(self, model: Model, codec: ChatCodec, batch_size: int | None = None) -> None:
         self.model = model
         self.codec = codec
+        self.records_attention = False
         self._batch_size = batch_size
         self._planner = DraftPlanner()
         self._generator = torch.Generator().manual_seed(0)
@@ -64,6 +69,7 @@ class LocalBackend:
             max_tokens or DEFAULT_MAX_TOKENS,
             sample_count,
             SAMPLING_TEMPERATURE if sample_count > 1 else 0.0,
+            self.records_attention,
         )
         pending = iter(prompts)
         if first := next(pending, None):
@@ -82,7 +88,10 @@ class LocalBackend:
     def _convert_row(self, row: DecodedRow) -> Reply:
         reply = self.codec.decode_reply(row.token_ids)
         logprobs = row.logprobs[: len(reply.token_spans)]
-        return replace(reply, logprobs=logprobs, token_count=len(row.token_ids), is_loop=row.is_loop)
+        attention = torch.stack(row.attention).cpu().numpy() if row.attention else None
+        return replace(
+            reply, logprobs=logprobs, attention=attention, token_count=len(row.token_ids), is_loop=row.is_loop
+        )
 
     def _fit_batch_size(self, prompt: Prompt, max_tokens: int) -> int:
         side = max(prompt.image_size)

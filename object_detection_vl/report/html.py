@@ -140,7 +140,10 @@ def _describe_settings(rollout: Rollout) -> str:
     formula = " + ".join(f"{weight:g} {name}" for weight, name in terms)
     if similarity := settings.get("label_similarity"):
         formula += f" with {similarity}"
-    sampling = ", ".join(f"{name} {value}" for name, value in rollout.sampling.items()) or "default sampling"
+    settings = rollout.sampling | (
+        {"minimum confidence": rollout.detection.min_confidence} if rollout.detection else {}
+    )
+    sampling = ", ".join(f"{name} {value}" for name, value in settings.items()) or "default sampling"
     return " · ".join([rollout.model, rollout.get_key().dialect, formula, sampling])
 
 

@@ -51,7 +51,8 @@ def list_warnings(statistics: RunStatistics) -> list[str]:
     if statistics.dialect_mismatch:
         flag = "--dialect" if statistics.run.is_from_odvl else "--env.taskset.dialect"
         warnings.append(statistics.dialect_mismatch.format_warning(flag))
-    warnings += filter(None, [statistics.constant_boxes.format_warning()])
+    elif warning := statistics.constant_boxes.format_warning():  # Coordinates on 0-1 look like one box.
+        warnings.append(warning)
     if line_count := statistics.run.truncated_line_count:
         warnings.append(f"{line_count} incomplete lines were skipped. The run is still being written, or was killed.")
     return warnings

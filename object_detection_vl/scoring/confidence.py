@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from object_detection_vl.core.box_ops import BoolArray, FloatArray
+from object_detection_vl.core.box_ops import COORDINATE_MAX, BoolArray, FloatArray
 from object_detection_vl.core.boxes import Boxes
 from object_detection_vl.dialects import ParseResult
 from object_detection_vl.dialects.scan_result import Span
@@ -63,7 +63,23 @@ def add_confidence(parse_result: ParseResult, token_spans: Sequence[Span], logpr
     if logprobs is None or not parse_result.boxes:
         return parse_result.boxes
     evidence = collect_evidence(parse_result, token_spans, logprobs)
-    return replace(parse_result.boxes, confidence=np.exp(evidence.decisions + evidence.coordinates.mean(axis=1)))
+    return replace(parse_result.boxes, confidence=np.exp(evidence.decisions + evidence.coordinates.min(axis=1)))
+
+
+def measure_attention(parse_result: ParseResult, token_spans: Sequence[Span], attention: FloatArray) -> FloatArray:
+    """Return the mean share of attention that each box's tokens put on the cells that it overlaps.
+
+    `attention` has the shape (tokens, rows, columns), and starts at the reply's second token.
+    """
+    starts, ends = np.array(token_spans, dtype=np.intp).reshape(-1, 2)[1:].T
+    cell_counts = np.array(attention.shape[:0:-1] * 2)
+    cells = parse_result.boxes.xyxy * cell_counts / COORDINATE_MAX
+    bounds = np.hstack([np.floor(cells[:, :2]), np.ceil(cells[:, 2:])]).astype(int)
+    shares = []
+    for (left, top, right, bottom), span in zip(bounds, parse_result.find_spans()):
+        box_attention = attention[find_tokens(starts, ends, span)]
+        shares.append(box_attention[:, top:bottom, left:right].sum() / max(1, len(box_attention)))
+    return np.array(shares, dtype=np.float64).clip(0, 1)
 
 
 def find_confident_boxes(boxes: Boxes, min_confidence: float) -> BoolArray:

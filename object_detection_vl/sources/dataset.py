@@ -110,6 +110,13 @@ class Dataset:
         file = record.find_image()
         return read_image(file, _get_image_name(record, file), THUMBNAIL_SIZE)
 
+    def normalize_record(self, record_index: int) -> tuple[ImageRecord, ImageFile, ImageHeader, NormalizedAnnotations]:
+        """Return a record, its image's file and header, and its annotations on 0-1000."""
+        record = self.index.get_record(record_index)
+        file = record.find_image()
+        header = read_header(file, _get_image_name(record, file))
+        return record, file, header, normalize_annotations(record, header, self.label_orientation)
+
     def accept_annotations(self, normalized: NormalizedAnnotations) -> list[Annotation]:
         """Return the ground truth of a record, or raise its first error."""
         normalized.raise_first_error(self.TOLERATED_CODES)
@@ -265,10 +272,7 @@ class DatasetSource(Source):
         return self._dataset.splits.list_split_keys(self._indices)
 
     def _load_record(self, index: int) -> _LoadedRecord:
-        record = self._dataset.index.get_record(self._indices[index])
-        file = record.find_image()
-        header = read_header(file, _get_image_name(record, file))
-        normalized = normalize_annotations(record, header, self._dataset.label_orientation)
+        record, file, header, normalized = self._dataset.normalize_record(self._indices[index])
         return _LoadedRecord(record, file, header, self._dataset.accept_annotations(normalized))
 
     def _build_target(self, loaded: _LoadedRecord, categories: tuple[str, ...] | None = None) -> Target:

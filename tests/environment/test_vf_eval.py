@@ -25,6 +25,7 @@ from object_detection_vl.utils.files import lock_directory
 from support.commands import ROOT, build_command
 from support.endpoints import (
     build_eval_arguments,
+    build_responder,
     evaluate_in_process,
     get_image_url,
     get_prompt_text,
@@ -360,3 +361,18 @@ def test_replay_names_a_corrupt_line():
     Path("run/traces.jsonl").write_text('\n{"task": \n')
     with pytest.raises(InputError, match="line 2"):
         replay_run(*parse_replay_arguments(["run"]))
+
+
+@pytest.mark.parametrize(("flags", "expected_limits"), [([], [16384, None]), (["--sampling.max-tokens", 50], [50])])
+def test_token_limit_is_sent_as_max_completion_tokens_and_the_default_is_dropped_if_rejected(flags, expected_limits):
+    bodies = []
+
+    def reject_long_limit(body, headers):
+        bodies.append(body)
+        if body.get("max_completion_tokens", 0) > 4096:
+            return web.json_response({"error": {"message": "max_completion_tokens is too large"}}, status=400)
+
+    with serve_chat_completions(make_oracle_model(1), build_responder(reject_long_limit)) as url:
+        assert evaluate_in_process(url, "-n", 1, *flags).counts.f1 == 1
+    assert [body.get("max_completion_tokens") for body in bodies] == expected_limits
+    assert not any("max_tokens" in body for body in bodies)

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from object_detection_vl import InputError, open_source
-from object_detection_vl.cli.main import run_command
 from object_detection_vl.export import export_source
 from object_detection_vl.validation import validate_source
+from support.commands import run_command
 from support.datasets import BOX, LABEL, RECORDS, create_noise_image, format_row, write_files
 
 INVALID_RECORDS = [{"bbox_2d": box, "label": LABEL} for box in ([500, 500, 100, 900], [5, 5, 5, 9], [1, 2, 3], BOX)]
@@ -39,7 +39,7 @@ def test_cleaned_export_passes_the_check(format):
 
 
 def test_single_split_omits_the_images_that_another_split_has():
-    run_command(["export", "set", "clean", "--clean", "--split", "train"])
+    run_command("odvl", "export", "set", "clean", "--clean", "--split", "train")
     assert len(open_source("clean", "all")) == 2
 
 
@@ -52,3 +52,16 @@ def test_invalid_boxes_are_refused_by_default():
 def test_only_datasets_are_cleaned():
     with pytest.raises(InputError, match="only to a dataset"):
         export_source("facades", "clean", count=1, clean=True)
+
+
+def test_image_with_only_invalid_boxes_does_not_become_a_negative():
+    write_files({"train/metadata.jsonl": format_row("0.png", INVALID_RECORDS[:1]) + format_row("1.png")})
+    warnings = " ".join(export_source("set", "clean", clean=True).warnings)
+    assert "1 invalid boxes" in warnings and "only invalid boxes: train/0.png" in warnings
+    assert [len(sample.boxes) for sample in open_source("clean", "train")] == [1]
+
+
+def test_split_with_mostly_invalid_boxes_is_refused():
+    write_files({"train/metadata.jsonl": format_row("0.png", INVALID_RECORDS[:3]) + format_row("1.png")})
+    with pytest.raises(InputError, match="Most boxes"):
+        export_source("set", "clean", clean=True)

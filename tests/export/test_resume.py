@@ -25,7 +25,10 @@ NAMES = [f"{index}.png" for index in range(8)]
 
 
 def read_contents(directory):
-    return {path.relative_to(directory): path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
+    """Return the files without the directory's own path, which the `sft` format writes."""
+    root = Path(directory).resolve()
+    files = (path for path in root.rglob("*") if path.is_file())
+    return {path.relative_to(root): path.read_bytes().replace(bytes(root), b"") for path in files}
 
 
 def wait_until(condition, timeout=60):

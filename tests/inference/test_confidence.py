@@ -14,7 +14,7 @@ from PIL import Image
 import object_detection_vl as odvl
 from object_detection_vl.baseline import serve_chat_completions
 from object_detection_vl.cli.detect import detect_objects
-from object_detection_vl.scoring.confidence import Calibration, choose_threshold
+from object_detection_vl.scoring.confidence import Calibration, choose_threshold, measure_attention
 from object_detection_vl.utils.manifest import write_manifest
 from support.endpoints import build_responder
 from support.sheets import answer_from_pixels, draw_sheet
@@ -134,3 +134,27 @@ def test_calibration_recovers_the_true_probability_and_the_threshold_raises_f1()
     assert Calibration.fit(confidence, is_correct).apply(confidence) == pytest.approx(probability, abs=0.04)
     assert 0.3 < choose_threshold(probability, is_correct, is_correct.sum()) < 0.55
     assert choose_threshold(probability[:10], is_correct[:10], 5) == 0
+
+
+def test_attention_counts_the_cells_that_a_box_overlaps():
+    parsed = odvl.parse(REPLY, ["猫"])
+    attention = np.zeros((len(REPLY) - 1, 2, 4))
+    attention[:, 1, 0] = 0.25  # The first box reaches the lower left cell.
+    attention[:, 0, 2] = 0.5
+    spans = [(index, index + 1) for index in range(len(REPLY))]
+    assert measure_attention(parsed, spans, attention) == pytest.approx([0.25, 0.5])
+
+
+def test_single_usable_sample_has_no_confidence():
+    replies = iter([REPLY, *["The picture is too blurry."] * 3])
+    result = predict(lambda *_: None, reply=lambda request: next(replies), samples=4)
+    assert (len(result.boxes), result.boxes.confidence) == (2, None)
+
+
+def test_closed_image_and_invalid_url_get_messages():
+    IMAGE.save("a.png")
+    with Image.open("a.png") as image:
+        pass
+    assert "closed" in predict(lambda *_: None, image).error
+    with pytest.raises(odvl.InputError, match="base_url"):
+        odvl.Detector("m", ["a"], base_url="http://127.0.0.1:port/v1")

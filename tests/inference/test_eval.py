@@ -18,7 +18,7 @@ from object_detection_vl.export import export_source
 from object_detection_vl.report import write_report
 from object_detection_vl.sources.seen_images import SeenImages
 from object_detection_vl.utils.manifest import write_manifest
-from support.datasets import create_noise_image, write_files
+from support.datasets import create_noise_image, format_row, write_files
 from support.endpoints import build_responder, evaluate_in_process, get_prompt_text, make_oracle_model
 
 SIZE = (640, 480)
@@ -184,3 +184,33 @@ def test_both_commands_take_a_run_s_settings_and_leave_out_its_images():
         evaluate_detector(model="m", run="run", base_url=url, split="all", output=Path("out"))
         evaluate_in_process(url, "--env.taskset.run", "run", "--env.taskset.split", "all")
     assert [(get_prompt_text(item), item["max_completion_tokens"]) for item in requests] == [("pane?", 99)] * 6
+
+
+def test_identifiers_may_be_strings_and_own_predictions_score_the_same():
+    results = build_results(write_coco(np.random.default_rng(0), [3, 4]))
+    expected = evaluate_results(
+        [item | {name: str(item[name]) for name in ("image_id", "category_id")} for item in results]
+    )
+    assert expected["map_50_95"] == 1
+    assert evaluate_results(json.loads(Path("out/predictions.json").read_text()), "again") == expected
+
+
+def test_yolo_classes_follow_a_class_list_and_two_runs_are_refused(capsys):
+    records = [{"bbox_2d": [0, 0, 500, 500], "label": "ant"}, {"bbox_2d": [500, 500, 1000, 1000], "label": "zebra"}]
+    write_files({"val/a.png": None, "val/metadata.jsonl": format_row(records=records)})
+    write_files({"a.txt": "1 .25 .25 .5 .5 .9\n0 .75 .75 .5 .5 .9"}, "labels")
+    evaluate_detector(predictions=Path("labels"), source="set", output=Path("guessed"))
+    assert "0 (ant), 1 (zebra)" in capsys.readouterr().out
+    write_files({"classes.txt": "zebra\nant\n"}, "labels")
+    evaluate_detector(predictions=Path("labels"), source="set", output=Path("out"))
+    assert read_metrics()["map_50_95"] == pytest.approx(1)
+    write_files({"again/a.txt": ""}, "labels")
+    with pytest.raises(InputError, match="name one image"):
+        evaluate_detector(predictions=Path("labels"), source="set")
+
+
+def test_report_shows_the_current_threshold():
+    results = build_results(write_coco(np.random.default_rng(0), [3]))
+    for threshold in (0.2, 0.95):
+        evaluate_results(results, min_confidence=threshold)
+        assert f"minimum confidence {threshold}" in Path("out/report.html").read_text()

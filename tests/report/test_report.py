@@ -72,6 +72,8 @@ def test_markup_stays_text_and_every_box_is_drawn(page):
 def test_controls_filter_reverse_and_enlarge(page):
     page.select_option("[name=run]", "after")
     assert page.locator("#gallery figure:visible").count() == SAMPLE_COUNT
+    page.select_option("[name=className]", index=1)
+    assert page.locator("#gallery figure:visible").count() == SAMPLE_COUNT
     page.select_option("[name=errorType]", "unclean")
     assert page.locator("#gallery figure:visible").count() == 0
     gains = page.locator(".pair h3").all_inner_texts()

@@ -115,3 +115,21 @@ def test_packed_layer_keeps_its_output_and_its_weight(has_bias):
     assert torch.equal(model[0].weight, layer.weight)
     for inputs in (torch.randn(70), torch.randn(0, 70), torch.randn(3, 5, 70), torch.randn(70, 4).T):
         torch.testing.assert_close(model(inputs), layer(inputs))
+
+
+@pytest.mark.parametrize("family", ["pretrained", "smolvlm"])
+def test_recorded_attention_equals_that_of_an_eager_pass(family, model_directory, tmp_path, monkeypatch):
+    monkeypatch.setattr(DraftPlanner, "choose_length", lambda self, contexts: min(5, max(map(len, contexts))))
+    path = model_directory if family == "pretrained" else write_family_model(family, tmp_path)
+    backend = open_backend(path)
+    backend.records_attention = True
+    prompts = build_prompts()
+    reply = next(backend.generate_replies(prompts, MAX_TOKENS))
+    model = load_model(str(path), "float32", backend.model.device)
+    model.set_attn_implementation("eager")
+    inputs = backend.codec.encode_prompts([prompts[0].to_template_messages()], [prompts[0].image]).to(model.device)
+    options = {"max_new_tokens": reply.token_count, "do_sample": False, "eos_token_id": backend.codec.stop_token_ids}
+    steps = model.generate(**inputs, **options, output_attentions=True, return_dict_in_generate=True).attentions[1:]
+    is_image = inputs["input_ids"][0] == model.config.image_token_id
+    expected = torch.stack([torch.stack(layers).mean((0, 2))[0, 0, : len(is_image)][is_image] for layers in steps])
+    torch.testing.assert_close(torch.tensor(reply.attention).flatten(1), expected.cpu(), atol=1e-4, rtol=1e-3)

@@ -66,7 +66,11 @@ def test_merged_model_has_the_decoding_settings_and_is_readable(trained_run):
 
 
 def test_run_stores_a_calibration_and_is_evaluated_with_its_settings(trained_run):
-    assert len(read_saved_settings("merged")["calibration"]) == 2
+    assert (
+        len(read_saved_settings("merged")["calibration"])
+        == len(read_saved_settings("merged")["attention_calibration"])
+        == 2
+    )
     evaluate_detector(model="run", split="test", count=4, output=Path("out"))
     metrics = json.loads(Path("out/metrics.json").read_text())
     assert metrics["has_confidence"] and metrics["tokens_per_image"] > 5 and metrics["f1"] > 0

@@ -9,7 +9,7 @@ from training.tiny_families import write_family_model
 
 from object_detection_vl import InputError
 from object_detection_vl.baseline import serve_chat_completions
-from object_detection_vl.cli.main import run_command
+from object_detection_vl.cli import main
 from support.commands import ROOT
 from support.docs import BLOCK_PATTERN, DOCUMENTED_URL, list_commands, requires_training
 
@@ -19,6 +19,12 @@ SHORT_RUN = ["--sft.max-steps", "1", "--eval-samples", "2"]
 def list_page_commands(name):
     blocks = BLOCK_PATTERN.findall((ROOT / name).read_text())
     return [words[1:] for language, block in blocks if language == "sh" for words in list_commands(block)]
+
+
+def run_command(words):
+    with pytest.raises(SystemExit) as caught:
+        main.run_command(words)
+    assert not caught.value.code
 
 
 def write_dataset(name, label):
