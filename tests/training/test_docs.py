@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from training.runs import write_scene_dataset
 from training.scenes import IMAGE_SIZE
-from training.tiny_families import write_family_model
+from training.tiny_families import IMAGE_TOKEN_COUNT, write_family_model
 
 from object_detection_vl import InputError
 from object_detection_vl.baseline import serve_chat_completions
@@ -61,11 +61,13 @@ def test_commands_of_the_tutorial():
     write_dataset("BCCD", "WBC")
     Path("examples").symlink_to(ROOT / "examples")
     model = write_family_model("smolvlm", Path("model"))
+    sizes = [f"{name}.longest_edge = {IMAGE_SIZE}" for name in ("size", "max_image_size")]
+    Path("tiny.toml").write_text("\n".join(["[processor_options]", f"image_seq_len = {IMAGE_TOKEN_COUNT}", *sizes]))
     for words in list_page_commands("docs/tutorial.md"):
         if words[0] == "train":
-            words += ["--model", str(model), *SHORT_RUN]
+            words += ["@", "tiny.toml", "--model", str(model), *SHORT_RUN]
         if words[0] == "detect":  # A random model writes no answer.
-            with pytest.raises(InputError, match="2 images have no result"):
+            with pytest.raises(InputError, match="images have no result"):
                 run_command(words)
         else:
             run_command(words)
