@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from object_detection_vl.baseline import generate_reply, serve_chat_completions
-from support.commands import ROOT, run_command
+from support.commands import ROOT, run_command, run_odvl_in_process
 from support.docs import BLOCK_PATTERN, PAGES, list_commands, reduce_counts, requires_training, write_example_files
 
 FILE_NAME_PATTERN = re.compile(r"# (\S+\.(?:toml|py))\n")
@@ -18,7 +18,10 @@ def run_shell_block(block, url):
     commands = [words for words in list_commands(block) if not requires_training(words)]
     for words in commands:
         assert words[0] not in ("vf-eval", "vf-run") or "@" in words or url in words, words
-        run_command(*words, env={"PYTHONPATH": "."})
+        if words[0] == "odvl" and not list(Path().glob("*.py")):  # A page's own modules need a new interpreter.
+            run_odvl_in_process(words[1:])
+        else:
+            run_command(*words, env={"PYTHONPATH": "."})
     return len(commands)
 
 

@@ -9,8 +9,7 @@ from training.tiny_families import IMAGE_TOKEN_COUNT, write_family_model
 
 from object_detection_vl import InputError
 from object_detection_vl.baseline import serve_chat_completions
-from object_detection_vl.cli import main
-from support.commands import ROOT
+from support.commands import ROOT, run_odvl_in_process
 from support.docs import BLOCK_PATTERN, DOCUMENTED_URL, list_commands, requires_training
 
 SHORT_RUN = ["--sft.max-steps", "1", "--eval-samples", "2"]
@@ -19,12 +18,6 @@ SHORT_RUN = ["--sft.max-steps", "1", "--eval-samples", "2"]
 def list_page_commands(name):
     blocks = BLOCK_PATTERN.findall((ROOT / name).read_text())
     return [words[1:] for language, block in blocks if language == "sh" for words in list_commands(block)]
-
-
-def run_command(words):
-    with pytest.raises(SystemExit) as caught:
-        main.run_command(words)
-    assert not caught.value.code
 
 
 def write_dataset(name, label):
@@ -52,7 +45,7 @@ def test_commands_of_the_readme_and_of_the_pages_that_use_its_run(model_director
             elif words[0] == "detect":
                 words += ["-o", f"detections-{number}"]
             if words[0] != "merge" or not Path("my-model").exists():
-                run_command([word.replace(DOCUMENTED_URL, url) for word in words])
+                run_odvl_in_process([word.replace(DOCUMENTED_URL, url) for word in words])
     assert Path("outputs/mine/metrics.json").is_file()
     assert Path("served.html").is_file()
 
@@ -68,8 +61,8 @@ def test_commands_of_the_tutorial():
             words += ["@", "tiny.toml", "--model", str(model), *SHORT_RUN]
         if words[0] == "detect":  # A random model writes no answer.
             with pytest.raises(InputError, match="images have no result"):
-                run_command(words)
+                run_odvl_in_process(words)
         else:
-            run_command(words)
+            run_odvl_in_process(words)
     assert list(Path("outputs").glob("*/metrics.json"))
     assert Path("cells-model/model.safetensors").is_file()
